@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-all benchmarks schemas
+
+demo: .venv/installed
+	$(BIN)/eranos demo
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -m "not slow"
+
+test-all: test
+	$(BIN)/pytest -q -m slow
+
+benchmarks: .venv/installed
+	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/speed.py
+
+schemas: .venv/installed
+	$(BIN)/python -m eranos.messages.schemas protocols/schemas
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c "import sys; sys.exit('eranos needs Python 3.11 or later: make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing eranos into .venv. The first time takes a few minutes."
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing eranos and its test tools into .venv. The first time takes a few minutes."
+	$(INSTALL) ".[dev]"
+	@touch .venv/installed $@

@@ -1,0 +1,92 @@
+"""Calibration on data drawn from the model, and accuracy on the demo's survey.
+
+    python benchmarks/accuracy.py
+
+The tests run `calibration` too, with fewer trials.
+"""
+
+import tomllib
+from collections.abc import Callable
+
+import numpy as np
+from scipy import stats
+
+import eranos
+from eranos import Evidence, Study, utilities
+from eranos.bayes.gaussian import combined, posterior, sample, through_offset
+from eranos.inference.statistics import evidence_from
+from eranos.messages.release import Statistics
+from eranos.party.statistics import noised_release, summed
+from eranos.privacy.noise import seeded_sampler
+from eranos.simulation.demonstration import households, study_text
+from eranos.study.encoding import Encoding
+from eranos.study.rows import Rows
+
+EPSILONS = (0.001, 0.1, 1, 10)
+PARTIES, ROWS, FEATURES = 3, 500, 7
+
+Inference = Callable[[Statistics, Encoding], Evidence]
+noise_aware: Inference = evidence_from
+
+
+def noise_ignored(statistics: Statistics, encoding: Encoding) -> Evidence:
+    """The control: take the noised sums for exact ones, mending only negative eigenvalues."""
+    spectrum, basis = np.linalg.eigh(statistics.gram[:-1, :-1])
+    variance = encoding.study.model.noise_variance
+    gram, moment = (basis * spectrum.clip(0)) @ basis.T, statistics.gram[:-1, -1]
+    return through_offset(Evidence(gram / variance, moment / variance), encoding.offset)
+
+
+def calibration(infer: Inference, epsilon: float, trials: int) -> tuple[float, float]:
+    """How often 90% intervals hold the shared coefficients, and the mean surprise in nats."""
+    number = {"range": [-50, 50], "center": 0, "scale": 1}
+    features = {f"x{index}": number for index in range(FEATURES)}
+    terms = {"name": "model", "target": {"column": "y", **number}, "features": features}
+    encoding, rng = Encoding.of(Study.from_dict(terms)), np.random.default_rng(0)
+    prior, covered, values = encoding.prior, [], []
+    for _ in range(trials):
+        truth = sample(prior, 1, rng)[0]
+        parts = [infer(released(encoding, truth, epsilon, rng), encoding) for _ in range(PARTIES)]
+        whole = combined(parts, encoding.size)
+        belief = posterior(prior, whole)
+        reach = stats.norm.ppf(0.95) * np.sqrt(np.diag(belief.covariance))
+        covered.append(np.abs(belief.mean - truth) < reach)
+        values.append(utilities.surprise({"all": whole}, prior=prior)([True])[0])
+    return float(np.mean(covered)), float(np.mean(values))
+
+
+def released(
+    encoding: Encoding, truth: np.ndarray, epsilon: float, rng: np.random.Generator
+) -> Statistics:
+    own = truth + rng.normal(0, np.sqrt(np.diag(encoding.offset)))
+    x = np.vstack([np.ones(ROWS), rng.normal(size=(FEATURES, ROWS))])
+    y = own @ x + rng.normal(0, np.sqrt(encoding.study.model.noise_variance), ROWS)
+    nobody = np.zeros(ROWS, dtype=np.int64)
+    total = summed([Rows(x, y, nobody, nobody)], encoding)
+    sampler = seeded_sampler(rng)
+    return noised_release(
+        total, encoding, sampler, privacy="simulated", party="a", epsilon=epsilon
+    ).statistics
+
+
+def main() -> None:
+    print("epsilon  coverage  nats  | ignoring the noise: coverage  nats")
+    for epsilon in EPSILONS:
+        ours, control = (
+            calibration(infer, epsilon, 2000) for infer in (noise_aware, noise_ignored)
+        )
+        print(f"{epsilon:<8g} {ours[0]:.3f} {ours[1]:8.3f}  | {control[0]:.3f} {control[1]:12.1f}")
+    study = Study.from_dict(tomllib.loads(study_text().decode()))
+    for epsilon in (0.1, 0.5, 1, 2, 8):
+        result = eranos.simulate(
+            study, households(), by="party", epsilon=epsilon, repeats=100, rng=0
+        )
+        shared, pooled = result.shared["r2"], result.pooled["r2"]
+        gains = " ".join(f"{party['gain']:+.1%}" for party in result.parties)
+        print(f"survey at epsilon {epsilon:g}: R2 {shared:.3f} of {pooled:.3f}; gains {gains}")
+        if epsilon == 2:
+            print(result)
+
+
+if __name__ == "__main__":
+    main()

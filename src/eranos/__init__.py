@@ -1,0 +1,84 @@
+"""Private Bayesian collaboration: one noised release from each party, a fair reward for each."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eranos import games, utilities
+    from eranos.bayes.gaussian import Evidence, Gaussian
+    from eranos.errors import BudgetError, EranosWarning, InputError
+    from eranos.games import Values
+    from eranos.mediator.settlement import Settlement
+    from eranos.mediator.settling import settle
+    from eranos.messages.release import Release
+    from eranos.messages.reward import Reward
+    from eranos.party.checking import check
+    from eranos.party.predictor import Predictor
+    from eranos.party.releasing import release
+    from eranos.privacy.ledger import Ledger
+    from eranos.simulation.demonstration import demo
+    from eranos.simulation.simulating import simulate
+    from eranos.study.draft import draft_study
+    from eranos.study.terms import Study
+    from eranos.tables.source import TableFile
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BudgetError",
+    "EranosWarning",
+    "Evidence",
+    "Gaussian",
+    "InputError",
+    "Ledger",
+    "Predictor",
+    "Release",
+    "Reward",
+    "Settlement",
+    "Study",
+    "TableFile",
+    "Values",
+    "check",
+    "demo",
+    "draft_study",
+    "games",
+    "release",
+    "settle",
+    "simulate",
+    "utilities",
+]
+
+# Each name is imported when it is first used, so that the command line starts at once.
+_HOMES = {
+    "BudgetError": "errors",
+    "EranosWarning": "errors",
+    "Evidence": "bayes.gaussian",
+    "Gaussian": "bayes.gaussian",
+    "InputError": "errors",
+    "Ledger": "privacy.ledger",
+    "Predictor": "party.predictor",
+    "Release": "messages.release",
+    "Reward": "messages.reward",
+    "Settlement": "mediator.settlement",
+    "Study": "study.terms",
+    "TableFile": "tables.source",
+    "Values": "games",
+    "check": "party.checking",
+    "demo": "simulation.demonstration",
+    "draft_study": "study.draft",
+    "release": "party.releasing",
+    "settle": "mediator.settling",
+    "simulate": "simulation.simulating",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"eranos.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"eranos.{name}")
+    raise AttributeError(f"module 'eranos' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,16 @@
+"""Names for the array types that the packages pass to each other."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Rng = np.random.Generator | int | None
+
+
+def frozen(values: ArrayLike) -> Floats:
+    """Return a read-only copy, so that a frozen record cannot change under its holder."""
+    array = np.array(values, dtype=np.float64)
+    array.flags.writeable = False
+    return array

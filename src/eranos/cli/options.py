@@ -1,0 +1,49 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import eranos
+
+StudyPath = Annotated[Path, Argument(metavar="STUDY", help="The study's TOML file.")]
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV file, which may be gzipped.")]
+RewardPath = Annotated[
+    Path, Argument(metavar="REWARD", help="A reward, or the folder that holds it.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
+Method = Annotated[str, Option(metavar="M", help="What a party releases.")]
+Level = Annotated[float, Option(metavar="P", help="The probability that an interval holds.")]
+OwnData = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Personalize on your own rows. The result is then not private."),
+]
+Columns = Annotated[
+    str | None, Option(metavar="A,B,C", help="Every column's name, for a file without a header.")
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="The file's encoding, if a message asks for it.")
+]
+DecimalMark = Annotated[
+    str | None, Option(metavar="MARK", help="The decimal mark, . or , if a message asks for it.")
+]
+Delimiter = Annotated[
+    str | None, Option(metavar="CHAR", help="What separates cells, if not , ; | or a tab.")
+]
+
+
+def table(
+    path: Path,
+    columns: str | None,
+    encoding: str | None,
+    decimal: str | None,
+    delimiter: str | None,
+) -> "eranos.TableFile":
+    return eranos.TableFile(
+        path,
+        columns=None if columns is None else [name.strip() for name in columns.split(",")],
+        encoding=encoding,
+        decimal=decimal,
+        delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
+    )

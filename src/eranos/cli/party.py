@@ -1,0 +1,165 @@
+"""The commands that a party runs."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import eranos
+from eranos.cli import options
+from eranos.cli.output import check_output, report
+from eranos.display.export import csv_bytes
+from eranos.display.text import counted
+from eranos.errors import InputError
+from eranos.files import write_bytes
+
+
+def check(
+    study: options.StudyPath,
+    data: options.DataPath,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show how your table is read. Spends and sends nothing."""
+    table = options.table(data, columns, encoding, decimal, delimiter)
+    result = eranos.check(eranos.Study.load(study), table)
+    report(as_json, result.to_dict(), result)
+
+
+def release(
+    study: options.StudyPath,
+    data: options.DataPath,
+    party: Annotated[str, Option(metavar="NAME", help="Your name in the collaboration.")],
+    epsilon: Annotated[float, Option(metavar="E", help="The privacy cost; smaller is safer.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The file to send.")],
+    ledger: Annotated[
+        Path | None, Option(metavar="FILE", help="The ledger of these people, to be charged.")
+    ] = None,
+    budget: Annotated[
+        float | None, Option(metavar="E", help="The total epsilon, when the ledger is new.")
+    ] = None,
+    cohort: Annotated[
+        str, Option(metavar="NAME", help="A new name declares that these are different people.")
+    ] = "main",
+    round: Annotated[int, Option(metavar="N", help="Each round is a new release and charge.")] = 1,
+    method: options.Method = "statistics",
+    strict: Annotated[
+        bool | None,
+        Option(
+            "--strict/--yes",
+            help="On a warning about the table, stop before the charge, or go on. "
+            "By default a terminal is asked and a script goes on.",
+        ),
+    ] = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make one private release of your table, and charge your ledger."""
+
+    def confirm(_: Sequence[str]) -> bool:
+        if strict is None and sys.stdin.isatty() and sys.stderr.isatty():
+            return typer.confirm("A charge cannot be undone. Release anyway?", err=True)
+        return not strict
+
+    terms = eranos.Study.load(study)
+    table = options.table(data, columns, encoding, decimal, delimiter)
+    book = None if ledger is None else eranos.Ledger(ledger, budget, defer=True)
+    check_output(output, [study, data, ledger])
+    before = book.to_dict()["releases"] if book else []
+    made = eranos.release(
+        terms, table, party=party, epsilon=epsilon, ledger=book, cohort=cohort, round=round,
+        method=method, confirm=confirm,
+    )  # fmt: skip
+    try:
+        made.save(output)
+    except InputError as error:
+        kept = " The ledger has the release: the same command will write it at no further charge."
+        raise InputError(f"{error}{kept if book else ''}") from None
+    fields = {"file": str(output), **made.model_dump(exclude={"statistics", "terms"})}
+    text = f"Wrote {output}, the release of {party}. Send this file, and no other, to the mediator."
+    if book:
+        state = book.to_dict()
+        fields |= {"budget": state["budget"], "spent": state["spent"]}
+        fields["repeat"] = state["releases"] == before
+        text += (
+            f" It is private at epsilon {epsilon:g} and delta {made.delta:g}. The ledger has spent "
+            f"{state['spent']:.4g} of {state['budget']:g}."
+        )
+    report(as_json, fields, text)
+
+
+def ledger(
+    file: Annotated[Path, Argument(metavar="FILE", help="A ledger.")],
+    as_json: options.AsJson = False,
+) -> None:
+    """Show what a ledger has spent."""
+    book = eranos.Ledger(file)
+    report(as_json, book.to_dict(), book)
+
+
+def show(
+    reward: options.RewardPath,
+    own_data: options.OwnData = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="CSV", help="Also write the table here.")
+    ] = None,
+    level: options.Level = 0.9,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show a reward's coefficients, in the columns' own units."""
+    predictor = _predictor(reward, output, [own_data])
+    if own_data:
+        predictor.fit(options.table(own_data, columns, encoding, decimal, delimiter))
+    result = predictor.coefficients(level=level)
+    if output:
+        result.save(output)
+    report(as_json, result.to_dict(), result, *([f"Wrote {output}."] if output else []))
+
+
+def predict(
+    reward: options.RewardPath,
+    data: options.DataPath,
+    output: Annotated[Path, Option("-o", "--output", metavar="CSV", help="The predictions.")],
+    own_data: options.OwnData = None,
+    level: options.Level = 0.9,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Predict each row's target, with an interval, from a reward."""
+    predictor = _predictor(reward, output, [data, own_data])
+    table = options.table(data, columns, encoding, decimal, delimiter)
+    if own_data:
+        predictor.fit(replace(table, path=own_data))
+    frame = predictor.predict_interval(table, level=level)
+    write_bytes(output, csv_bytes(list(frame.columns), frame.itertuples(index=False)))
+    fields = {"file": str(output), "rows": len(frame), "level": level, "privacy": "none"}
+    text = (
+        f"Wrote {counted(len(frame), 'prediction')} of {predictor.reward.study.target.column} to "
+        f"{output}, with {level * 100:g}% intervals. They come from raw rows and are not private."
+    )
+    advice = [] if own_data else ["Add --own-data with your own rows: it usually predicts better."]
+    report(as_json, fields, text, *advice)
+
+
+def _predictor(reward: Path, output: Path | None, inputs: list[Path | None]) -> "eranos.Predictor":
+    loaded = eranos.Reward.load(reward)
+    if output:
+        check_output(output, [reward, reward / "reward" if reward.is_dir() else None, *inputs])
+    return eranos.Predictor(loaded)

@@ -1,0 +1,124 @@
+"""The commands for the time before anyone releases."""
+
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import eranos
+from eranos.cli import options
+from eranos.cli.output import check_output, report
+from eranos.display.text import counted, paragraph, printable
+from eranos.errors import InputError
+from eranos.files import write_bytes
+
+_DRAFT_HEADER = """\
+# A draft. Its ranges, levels, centers and scales come from example rows, and every party will
+# read them. If those rows are private, this voids the privacy guarantee: use public figures.
+#
+# Before sharing it:
+# - give a column of numeric codes levels = [...] in place of its range, center and scale;
+# - give a long-tailed column transform = "log", "log1p" or "asinh", and restate its figures;
+# - if a person can have several rows, set unit = "the id column" and max_rows under [privacy].
+
+"""
+
+
+def demo(
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="DIR", help="Where the demo leaves its files.")
+    ] = Path("eranos-demo"),
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a whole collaboration on real data, offline."""
+    from eranos.simulation.demonstration import STORY
+
+    result = eranos.demo(output, progress=True)
+    if as_json:
+        report(as_json, result.to_dict())
+        return
+    files = f"The study, tables, ledgers, releases and rewards are in {output}. Each step by hand:"
+    commands = "\n".join(f"  {printable(command)}" for command in result.commands(_program()))
+    print(paragraph(STORY), paragraph(files), commands, result, sep="\n\n")
+
+
+def init(
+    example: Annotated[Path, Argument(metavar="EXAMPLE", help="Public or made-up rows, as CSV.")],
+    target: Annotated[str, Option(metavar="COL", help="The column to predict.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="STUDY", help="The draft to write.")],
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Draft a study from public example rows.
+
+    Ranges taken from private rows void the privacy guarantee.
+    """
+    check_output(output, [example])
+    if output.exists():
+        raise InputError(f"{output} exists, and may hold your edits. Remove it, or change -o.")
+    table = options.table(example, columns, encoding, decimal, delimiter)
+    study = eranos.draft_study(table, target=target, name=output.stem.strip() or "study")
+    write_bytes(output, (_DRAFT_HEADER + study.to_toml()).encode())
+    text = (
+        f"Wrote {output}, which predicts {target} from {counted(len(study.features), 'feature')}. "
+        "Edit it, and have each party run `eranos check` on its own table."
+    )
+    report(as_json, {"file": str(output), "privacy": "none", "study": study.to_dict()}, text)
+
+
+def simulate(
+    study: options.StudyPath,
+    data: options.DataPath,
+    by: Annotated[str, Option(metavar="COL", help="The column that names each row's party.")],
+    epsilon: Annotated[
+        list[str],
+        Option(metavar="[NAME=]E", help="Everyone's epsilon, or one party's. Repeatable."),
+    ],
+    method: options.Method = "statistics",
+    repeats: Annotated[int, Option(metavar="N", help="How many splits to average over.")] = 20,
+    seed: Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="DIR", help="Also write the results here.")
+    ] = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Try a collaboration on held-out splits of one table. Not private."""
+    terms = eranos.Study.load(study)
+    if output:
+        for name in ("simulation.json", "repeats.csv"):
+            check_output(output / name, [study, data])
+    result = eranos.simulate(
+        terms, options.table(data, columns, encoding, decimal, delimiter), by=by,
+        epsilon=_epsilons(epsilon), method=method, repeats=repeats, rng=seed, progress=True,
+    )  # fmt: skip
+    if output:
+        result.save(output)
+    report(as_json, result.to_dict(), result, *([f"Wrote {output}."] if output else []))
+
+
+def _epsilons(given: list[str]) -> dict[str | None, float]:
+    epsilons: dict[str | None, float] = {}
+    for text in given:
+        name, _, figure = (part.strip() for part in text.rpartition("="))
+        if (name or None) in epsilons:
+            raise InputError(f"--epsilon is given twice for {name or 'everyone'}. Give it once.")
+        try:
+            epsilons[name or None] = float(figure)
+        except ValueError:
+            raise InputError(f"--epsilon is {text!r}. Give a number, or NAME=number.") from None
+    return epsilons
+
+
+def _program() -> str:
+    """How to call this program from here, since `make demo` does not put it on the path."""
+    script = Path(sys.argv[0])
+    return str(script) if script.stem == "eranos" and not shutil.which("eranos") else "eranos"

@@ -1,0 +1,1 @@
+"""A table or a plot of one result."""

@@ -1,0 +1,35 @@
+"""Tables as CSV for a spreadsheet."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
+
+from eranos.display.result import View
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """Write a table in which no text can run as a formula.
+
+    >>> csv_bytes(["name", "value"], [["=1+1", -2.5]])
+    b"name,value\\r\\n'=1+1,-2.5\\r\\n"
+    """
+    stream = io.StringIO()
+    writer = csv.writer(stream)
+    writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
+    text = stream.getvalue()
+    # Excel reads UTF-8 only after a byte-order mark, which plain ASCII is better without.
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
+def view_csv(view: View) -> bytes:
+    return csv_bytes(view.columns, ([row.get(name) for name in view.columns] for row in view.rows))
+
+
+def _inert(value: object) -> object:
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return "'" + value
+    return None if isinstance(value, float) and math.isnan(value) else value

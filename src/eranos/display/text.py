@@ -1,0 +1,64 @@
+"""Words and tables for a terminal."""
+
+import math
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+
+WIDTH = 100
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, with which a name could rewrite the terminal."""
+    return "".join(
+        ascii(character)[1:-1] if unicodedata.category(character) == "Cc" else character
+        for character in str(text)
+    )
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """A number with its noun.
+
+    >>> counted(1, "row"), counted(1200, "row"), counted(2, "party", "parties")
+    ('1 row', '1,200 rows', '2 parties')
+    """
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def quoted(names: Iterable[object], limit: int = 8) -> str:
+    """List names for a message.
+
+    >>> quoted("abcd", limit=2)
+    "'a', 'b' and 2 more"
+    """
+    names = list(names)
+    shown = ", ".join(repr(str(name)[:60]) for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def cell(value: object, spec: str = ".4g") -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if spec == ".4g" and 1e4 <= abs(value) < 1e12 else f"{value:{spec}}"
+    return f"{value:,}" if type(value) is int else printable(value)
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: Sequence[bool]) -> str:
+    """Lay out cells in columns. Nothing is cut to fit, since a cut number misleads."""
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        gaps = [" " * (width - cell_len(text)) for text, width in zip(cells, widths, strict=True)]
+        padded = zip(cells, gaps, left, strict=True)
+        return "  ".join(
+            text + gap if flush else gap + text for text, gap, flush in padded
+        ).rstrip()
+
+    return "\n".join([line(header), line(["-" * width for width in widths]), *map(line, rows)])
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), WIDTH, break_long_words=False, break_on_hyphens=False)

@@ -1,0 +1,49 @@
+"""Whole-file reads and writes: a file is complete or absent."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eranos.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def explained(path: PathLike, verb: str) -> Iterator[None]:
+    """Turn the operating system's refusal into a message about `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot {verb} {path}: {error.strerror or error}. Check the path and its permissions."
+        ) from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with explained(path, "read"):
+        return Path(path).read_bytes()
+
+
+@contextmanager
+def scratch_beside(path: Path, *, secret: bool = False) -> Iterator[Path]:
+    """Yield an empty file in `path`'s folder, from which a rename or a link is atomic."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.parent / f".eranos-{secrets.token_hex(8)}.tmp"
+    scratch.touch(mode=0o600 if secret else 0o666, exist_ok=False)
+    try:
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, content: bytes, *, secret: bool = False) -> None:
+    """Write atomically. Only its owner can read a `secret` file."""
+    with explained(path, "write"), scratch_beside(Path(path), secret=secret) as scratch:
+        with scratch.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        scratch.replace(path)

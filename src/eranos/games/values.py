@@ -1,0 +1,67 @@
+"""What a valuation gives each player."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from eranos.arrays import Floats, frozen
+from eranos.display import plots
+from eranos.display.result import Result, View
+from eranos.games import money
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Values(Result):
+    """Each player's value, in the game's units. Arrays are in the order of `players`.
+
+    `stderr` is the error from sampling coalitions, and is zero where `exact` is true. It says
+    nothing of privacy noise. `values["a"]` is one player's value.
+    """
+
+    players: tuple[str, ...]
+    values: Floats
+    stderr: Floats
+    evaluations: int
+    exact: bool
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", frozen(self.values))
+        object.__setattr__(self, "stderr", frozen(self.stderr))
+
+    def __getitem__(self, player: str) -> float:
+        return float(dict(zip(self.players, self.values, strict=True))[player])
+
+    def __contains__(self, player: object) -> bool:
+        return player in self.players
+
+    @property
+    def shares(self) -> Floats:
+        """Fractions that sum to 1. A negative value counts as 0; if none is positive, all tie."""
+        credit = np.maximum(self.values, 0)
+        credit = credit if credit.any() else np.ones_like(credit)
+        return frozen(credit / credit.sum())
+
+    def split(self, amount: money.Amount) -> dict[str, Decimal]:
+        """Split money by the shares, in whole cents that sum to `amount` exactly."""
+        return money.split(amount, dict(zip(self.players, self.shares.tolist(), strict=True)))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw a bar for each player's value."""
+        series = {"value": self.values}
+        return plots.bars(self.players, series, label="value", title="Value of each player", ax=ax)
+
+    def _view(self) -> View:
+        columns = ("name", "value", "stderr", "share")
+        arrays = (self.values.tolist(), self.stderr.tolist(), self.shares.tolist())
+        rows = [
+            dict(zip(columns, row, strict=True)) for row in zip(self.players, *arrays, strict=True)
+        ]
+        title = (
+            f"{'Exact' if self.exact else 'Estimated'} values from {self.evaluations:,} coalitions"
+        )
+        return View(title, columns, rows, formats={"share": ".1%"})

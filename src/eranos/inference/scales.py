@@ -1,0 +1,50 @@
+"""Judge a study's centers and scales from noised statistics. This costs no privacy."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from eranos.inference.statistics import is_silent
+from eranos.messages.release import Statistics
+from eranos.study.codes import NumberCode
+from eranos.study.encoding import Encoding
+from eranos.study.findings import FEATURE_DRIFT, NARROWEST, TARGET_DRIFT, WIDEST
+
+# Clipping holds the target's mean square under 4. A scale half its true size gives about 2.1.
+_WIDEST_TARGET = 2.3
+_STANDARD_ERRORS = 3.5
+
+
+def scale_findings(releases: Sequence[Statistics], encoding: Encoding) -> Iterator[str]:
+    """Name the columns that, over all parties, lie far from their declared center or scale."""
+    heard = [statistics for statistics in releases if not is_silent(statistics, encoding)]
+    if not heard:
+        return
+    counts = np.array([statistics.noisy_count for statistics in heard])
+    noise = np.array([statistics.noise_scale for statistics in heard]) ** 2
+    variances = counts + noise
+    # Inverse-variance weights, so that one very noisy party cannot drown the rest.
+    weights = counts / variances
+    gram = np.tensordot(weights, [statistics.gram for statistics in heard], axes=1)
+    slack, rows = _STANDARD_ERRORS * np.sqrt(weights**2 @ variances), gram[0, 0]
+    if rows <= slack:
+        return
+    columns = [(encoding.target, encoding.size, TARGET_DRIFT, _WIDEST_TARGET)] + [
+        (term.code, term.span.start, FEATURE_DRIFT, FEATURE_DRIFT**2 + WIDEST**2)
+        for term in encoding.terms
+        if isinstance(term.code, NumberCode)
+    ]
+    for code, index, drift, widest in columns:
+        total, squares = gram[0, index], gram[index, index]
+        if abs(total) - slack > drift * rows:
+            fault = f"lies well {'above' if total > 0 else 'below'} its center of {code.center:g}"
+        elif squares - slack > widest * rows:
+            fault = f"varies far more than its scale of {code.scale:g}"
+        elif squares + _STANDARD_ERRORS * np.sqrt(weights**2 @ noise) < NARROWEST**2 * rows:
+            fault = f"varies far less than its scale of {code.scale:g}"
+        else:
+            continue
+        yield (
+            f"The releases suggest that {code.title} {fault}. That weakens the model, and the "
+            "values may be paying for the mistake. Check the study and the parties' units."
+        )

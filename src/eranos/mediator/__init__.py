@@ -1,0 +1,1 @@
+"""Releases in, settlement out. Nothing here can reach a party's rows."""

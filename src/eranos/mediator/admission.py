@@ -1,0 +1,110 @@
+"""Which releases a settlement may be built on."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from eranos.display.text import quoted
+from eranos.errors import InputError
+from eranos.games.exact import MAX_PLAYERS
+from eranos.messages.base import PrivacyLabel
+from eranos.messages.release import Release
+from eranos.study.encoding import Encoding
+from eranos.study.terms import Study, amendments
+
+
+def admit(
+    encoding: Encoding, releases: Sequence[Release], *, amended: bool, allow_simulated: bool
+) -> None:
+    """Raise for the first release that cannot be settled under this study."""
+    for release in releases:
+        if not isinstance(release, Release):
+            raise InputError(
+                f"One of the releases is a {type(release).__name__}. Give a list of what "
+                "eranos.release or Release.load returns."
+            )
+        _check_privacy(encoding.study, release, allow_simulated)
+        _check_study(encoding.study, release, amended)
+        _check_statistics(encoding, release)
+    check_parties([release.party for release in releases])
+
+
+def check_parties(names: Sequence[str]) -> None:
+    if not 1 <= len(names) <= MAX_PLAYERS:
+        raise InputError(
+            f"There are {len(names):,} parties, and exact Shapley values are computed for 1 to "
+            f"{MAX_PLAYERS}. "
+            + ("Settle them in smaller groups." if names else "Give at least one.")
+        )
+    seen: dict[str, str] = {}
+    for name in names:
+        key = unicodedata.normalize("NFC", name).casefold()
+        if seen.get(key) == name:
+            raise InputError(f"The party {name!r} appears twice. Give one release for each party.")
+        if key in seen:
+            raise InputError(
+                f"The names {quoted([seen[key], name])} differ only in case, so they may be one "
+                "party twice. Leave one out, or have it release under a clearly different name."
+            )
+        seen[key] = name
+
+
+def weakest_privacy(releases: Sequence[Release]) -> PrivacyLabel:
+    labels = {release.privacy for release in releases}
+    return "simulated" if "simulated" in labels else "none" if "none" in labels else "dp"
+
+
+def all_amendments(study: Study, releases: Sequence[Release]) -> tuple[str, ...]:
+    return tuple(sorted({change for r in releases for change in amendments(r.terms, study)}))
+
+
+def _check_privacy(study: Study, release: Release, allow_simulated: bool) -> None:
+    if release.privacy == "simulated" and not allow_simulated:
+        raise InputError(
+            f"The release of {release.party!r} is simulated: its noise came from a seed and "
+            "protects no one. Ask for a real one from `eranos release`. For an experiment, "
+            "Python's settle takes allow_simulated=True."
+        )
+    if release.privacy == "none" and not study.privacy.allow_non_private:
+        raise InputError(
+            f"The release of {release.party!r} is not private, and the study does not allow that. "
+            "Ask for one with a finite epsilon, or set allow_non_private = true under [privacy]."
+        )
+
+
+def _check_study(study: Study, release: Release, amended: bool) -> None:
+    if release.encoding_hash != study.encoding_hash:
+        raise InputError(
+            f"The release of {release.party!r} was made for another study, or another version of "
+            f"{study.name!r}: their columns, model or privacy terms differ. Settle with the study "
+            "file that the party used, or ask it to release under this one."
+        )
+    if (changes := amendments(release.terms, study)) and not amended:
+        raise InputError(
+            f"The release of {release.party!r} was made under other terms: the study changes "
+            f"{'; '.join(changes)}. Use the study that the party agreed to, or settle with "
+            "--amended (amended=True), which every statement will show."
+        )
+
+
+def _check_statistics(encoding: Encoding, release: Release) -> None:
+    privacy, statistics = encoding.study.privacy, release.statistics
+    scale = 0.0 if release.epsilon is None else encoding.noise_scale(release.epsilon)
+    stated = (release.unit, release.max_rows, release.delta or privacy.delta)
+    if statistics.gram.shape != (encoding.size + 1,) * 2:
+        fault = f"its statistics have shape {statistics.gram.shape}, which the study does not give"
+    elif stated != (privacy.unit, privacy.max_rows, privacy.delta):
+        fault = "its privacy unit or delta is not the study's"
+    elif not math.isclose(statistics.noise_scale, scale, rel_tol=1e-6):
+        fault = (
+            f"its noise scale is {statistics.noise_scale:.6g} where its epsilon needs {scale:.6g}"
+        )
+    elif not scale and np.linalg.eigvalsh(statistics.gram)[0] < -1e-10 * statistics.gram.trace():
+        fault = "no rows can give its statistics"
+    else:
+        return
+    raise InputError(
+        f"The release of {release.party!r} was altered: {fault}. Ask the party for it again."
+    )

@@ -1,0 +1,104 @@
+"""Which guarantees held in one settlement. Several hold only on average, so each is tested."""
+
+import math
+from collections.abc import Sequence
+
+from eranos.display.text import quoted
+from eranos.messages.base import PrivacyLabel
+from eranos.messages.statement import Account, Check, Status
+
+_TOLERANCE = 1e-6
+_LABELS: dict[PrivacyLabel, str] = {
+    "none": "A release without noise went in, so the rewards are not private for its rows.",
+    "simulated": "This is a simulation: its noise came from a seed, and nothing in it is private.",
+}
+
+
+def party_checks(
+    own: Account, accounts: Sequence[Account], total: float, privacy: PrivacyLabel
+) -> tuple[Check, ...]:
+    """The checks as one party sees them. They name no other party."""
+    overtaken = [
+        other
+        for other in accounts
+        if other.value < own.value - _TOLERANCE
+        and other.reward_value > own.reward_value + _TOLERANCE
+    ]
+    return (
+        _check(
+            "target met",
+            _close(own.reward_value, own.target_value),
+            "The reward's posterior is worth its target.",
+            "The reward's posterior could not be brought to its target.",
+        ),
+        _check(
+            "individual rationality",
+            own.reward_value >= own.alone - _TOLERANCE,
+            "The reward is worth at least the party's own release.",
+            "The party's release alone is worth more than all of them together, so no reward can "
+            "match it. Noise or disagreement between parties can do this.",
+        ),
+        _check(
+            "no negative value",
+            own.value >= 0,
+            "On balance the release did not lower what the others are worth.",
+            "On balance the release lowered what the others are worth, so its value counts as 0.",
+        ),
+        _check(
+            "rewards follow values",
+            not overtaken,
+            "No party with a smaller value has a better reward.",
+            "A party with a smaller value has a better reward, because it was raised to what that "
+            "party is worth alone.",
+        ),
+        *_common_checks(accounts, total, privacy),
+    )
+
+
+def settlement_checks(
+    accounts: Sequence[Account], by_party: Sequence[Sequence[Check]]
+) -> tuple[Check, ...]:
+    """A check fails for the settlement if it fails for any party."""
+    merged = []
+    for same in zip(*by_party, strict=True):
+        failed = {a.name: c for a, c in zip(accounts, same, strict=True) if c.status == "failed"}
+        check = next(iter(failed.values()), same[0])
+        if 0 < len(failed) < len(accounts):
+            check = check.model_copy(update={"detail": f"For {quoted(failed)}: {check.detail}"})
+        merged.append(check)
+    return tuple(merged)
+
+
+def _common_checks(accounts: Sequence[Account], total: float, privacy: PrivacyLabel) -> list[Check]:
+    private: Status = "held" if privacy == "dp" else "not-applicable"
+    untouched = "Settling read the releases alone, so it spent no one's privacy."
+    return [
+        _check(
+            "efficiency",
+            _close(sum(account.value for account in accounts), total),
+            "The values add up to what all the releases are worth together.",
+            "The values do not add up to what all the releases are worth together.",
+        ),
+        _check(
+            "someone gets the full model",
+            _close(max(account.reward_value for account in accounts), total),
+            "The best reward is worth as much as all the releases together.",
+            "No reward is worth as much as all the releases together.",
+        ),
+        Check(name="privacy", status=private, detail=_LABELS.get(privacy, untouched)),
+        Check(
+            name="honest releases",
+            status="taken-on-trust",
+            detail="Nothing here shows that each party used real rows and its stated noise.",
+        ),
+    ]
+
+
+def _check(name: str, held: bool, if_held: str, if_failed: str) -> Check:
+    return Check(
+        name=name, status="held" if held else "failed", detail=if_held if held else if_failed
+    )
+
+
+def _close(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)

@@ -1,0 +1,1 @@
+"""The files that move between parties and the mediator: inert, versioned JSON."""

@@ -1,0 +1,61 @@
+"""What a party is paid in."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import field_serializer, model_validator
+
+from eranos.errors import InputError
+from eranos.files import PathLike
+from eranos.messages.base import Hash, Matrix, Message, PrivacyLabel
+from eranos.study.records import Name
+from eranos.study.terms import Study
+
+FILE_NAME = "reward"
+
+
+class Reward(Message):
+    """Posterior draws of the shared coefficients, one to a row, and the study that encodes them."""
+
+    kind: Literal["reward"]
+    privacy: PrivacyLabel
+    party: Name
+    encoding_hash: Hash
+    study: Study
+    draws: Matrix
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        # A tool that sorts JSON keys would otherwise pair the draws with the wrong features.
+        if self.encoding_hash != self.study.encoding_hash:
+            raise ValueError("holds a study that was edited or reordered")
+        size = 1 + sum(feature.width for feature in self.study.features.values())
+        if self.draws.shape != (self.study.rewards.draws, size):
+            raise ValueError(f"must hold {self.study.rewards.draws} draws of {size} coefficients")
+        return self
+
+    @field_serializer("study")
+    def _as_in_its_file(self, study: Study) -> dict[str, Any]:
+        return study.to_dict()
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a reward from its file, or from the party's folder that holds it."""
+        return super().load(Path(path, FILE_NAME) if Path(path).is_dir() else path)
+
+    def __repr__(self) -> str:
+        return (
+            f"Reward(party={self.party!r}, study={self.study.name!r}, privacy={self.privacy!r}, "
+            f"draws={len(self.draws)})"
+        )
+
+    __str__ = __repr__
+
+
+def checked_reward(reward: object) -> Reward:
+    if not isinstance(reward, Reward):
+        raise InputError(
+            f"The reward is a {type(reward).__name__}. "
+            "Give settlement.rewards[name] or Reward.load(path)."
+        )
+    return reward

@@ -1,0 +1,112 @@
+"""Show a party how its table is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from eranos.display import plots
+from eranos.display.result import Result, View
+from eranos.display.text import counted
+from eranos.party.statistics import Selection
+from eranos.study.codes import LevelCode, NumberCode
+from eranos.study.encoding import Encoding
+from eranos.study.findings import cell_findings, scale_findings
+from eranos.study.rows import RowReader
+from eranos.study.tally import Tally
+from eranos.study.terms import Study, checked_study
+from eranos.tables.cells import label
+from eranos.tables.source import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LEVELS_SHOWN = 6
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TableCheck(Result):
+    """How a table is read. These are exact figures about raw rows, and are not private.
+
+    Of the `rows` that were read, a release would count `used`. Each of `columns` has `missing`,
+    `unreadable` (which are among the missing) and `clipped`, and then either `counts` by level or
+    the `mean` and `sd` of its clipped, transformed cells.
+    """
+
+    rows: int
+    used: int
+    left_out: Mapping[str, int]
+    columns: Mapping[str, Mapping[str, Any]]
+    dialect: Mapping[str, object]
+    warnings: Sequence[str]
+    privacy: str = "none"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "warnings": list(self.warnings)}
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw how much of each column is missing or clipped."""
+        series = {
+            key: [100 * column[key] / max(self.rows, 1) for column in self.columns.values()]
+            for key in ("missing", "clipped")
+        }
+        title = "Missing and clipped cells (not private)"
+        return plots.bars(list(self.columns), series, label="% of rows", title=title, ax=ax)
+
+    def _view(self) -> View:
+        title = f"Read {counted(self.rows, 'row')}; a release would use {self.used:,}."
+        if self.dialect:
+            parts = (
+                f"{key.replace('_', ' ')} {value!r}" for key, value in self.dialect.items() if value
+            )
+            title += f" ({', '.join(parts)})"
+        notes = [f"Warning: {finding}" for finding in self.warnings]
+        if capped := self.left_out["over_max_rows"]:
+            notes.append(f"Left out {counted(capped, 'row')} past a person's max_rows.")
+        notes.append("These figures are exact and not private. Nothing was spent or sent.")
+        rows = [
+            {"column": name, **column, "levels": _levels(column.get("counts", {}))}
+            for name, column in self.columns.items()
+        ]
+        columns = ("column", "missing", "clipped", "mean", "center", "sd", "scale", "levels")
+        return View(title, columns, rows, notes)
+
+
+def check(study: Study, data: Table) -> TableCheck:
+    """Read a table as a release would, and report on it. Nothing is spent; nothing is private."""
+    reader = RowReader(Encoding.of(checked_study(study)), data, people=True)
+    selection = Selection(study.privacy)
+    for _ in selection(reader):
+        pass
+    dialect = reader.source.dialect
+    return TableCheck(
+        rows=reader.rows,
+        used=selection.used,
+        left_out={
+            "no_target": selection.no_target,
+            "no_id": selection.no_person,
+            "over_max_rows": selection.over_cap,
+        },
+        columns={code.name: _column(code, reader.tallies[code.name]) for code in reader.codes},
+        dialect={**dialect, "decimal": reader.numbers.mark} if dialect else {},
+        warnings=all_findings(reader, selection),
+    )
+
+
+def all_findings(reader: RowReader, selection: Selection) -> tuple[str, ...]:
+    return (*cell_findings(reader), *selection.findings(), *scale_findings(reader))
+
+
+def _column(code: NumberCode | LevelCode, tally: Tally) -> dict[str, Any]:
+    cells = {"missing": tally.missing, "unreadable": tally.unreadable, "clipped": tally.clipped}
+    if isinstance(code, LevelCode):
+        counts = {label(level): tally.levels[index] for index, level in enumerate(code.levels)}
+        return {**cells, "counts": counts}
+    mean = code.center + code.scale * tally.mean if tally.present else None
+    sd = code.scale * tally.sd if tally.present else None
+    return {**cells, "mean": mean, "sd": sd, "center": code.center, "scale": code.scale}
+
+
+def _levels(counts: Mapping[str, int]) -> str:
+    shown = [f"{level}: {count:,}" for level, count in list(counts.items())[:_LEVELS_SHOWN]]
+    more = len(counts) - len(shown)
+    return "; ".join(shown + [f"{more} more"] * (more > 0))

@@ -1,0 +1,124 @@
+"""A party's own model: its reward as a prior, refitted on its raw rows. This is not private."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from eranos.arrays import Floats
+from eranos.study.encoding import Encoding
+from eranos.study.rows import Rows
+
+# How far from the shared model the party may be, in multiples of the study's offset.
+_OFFSET_MULTIPLES = (0.25, 1.0, 4.0, 16.0)
+# Priors that ignore the reward, so that a party unlike the others can fall back on its own rows.
+_SLOPE_VARIANCES = (0.03, 0.1, 0.3, 1.0, 3.0)
+_INTERCEPT_VARIANCE = 0.25
+# The study's noise variance counts as this many rows when the party's own is estimated.
+_PRIOR_ROWS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class OwnRows:
+    """X'X, X'y, y'y and the count of encoded rows, neither weighted nor noised."""
+
+    gram: Floats
+    moment: Floats
+    squares: float
+    count: int
+
+    @classmethod
+    def of(cls, blocks: Iterable[Rows], size: int) -> "OwnRows":
+        total, count = np.zeros((size + 1, size + 1)), 0
+        for block in blocks:
+            rows = block.labeled()
+            z = np.vstack([rows.x, rows.y])
+            total += z @ z.T
+            count += len(rows)
+        return cls(total[:-1, :-1], total[:-1, -1], float(total[-1, -1]), count)
+
+    def residual(self, theta: Floats) -> float:
+        return max(float(self.squares - 2 * theta @ self.moment + theta @ self.gram @ theta), 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """A belief about one party's coefficients and noise, with `freedom` degrees of freedom."""
+
+    mean: Floats
+    covariance: Floats
+    noise_variance: float
+    freedom: float
+
+    def predictive(self, x: Floats) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of a new target, for each column of `x`."""
+        variance = self.noise_variance + np.einsum("in,in->n", self.covariance @ x, x)
+        return self.mean @ x, np.sqrt(variance)
+
+
+def as_given(draws: Floats, encoding: Encoding) -> LinearModel:
+    """The model for a party that brings no rows: its offset from the shared one is unknown."""
+    mean, covariance = _moments(draws)
+    return LinearModel(
+        mean, covariance + encoding.offset, encoding.study.model.noise_variance, np.inf
+    )
+
+
+def personalized(draws: Floats, own: OwnRows, encoding: Encoding) -> LinearModel:
+    """The model for a party with a reward's `draws` and rows of its own."""
+    return _averaged(*_moments(draws), own, encoding) if own.count else as_given(draws, encoding)
+
+
+def going_alone(own: OwnRows, encoding: Encoding) -> LinearModel:
+    """The same fit with the study's prior in the reward's place.
+
+    That prior is public, so what it is worth must not count as a gain from joining.
+    """
+    return _averaged(encoding.prior.mean, encoding.prior.covariance, own, encoding)
+
+
+def _averaged(mean: Floats, covariance: Floats, own: OwnRows, encoding: Encoding) -> LinearModel:
+    """Average several priors by how well each explains the party's rows.
+
+    Half the prior weight is near the given belief about the shared model, and half ignores it.
+    """
+    near = [(mean, covariance + k * encoding.offset) for k in _OFFSET_MULTIPLES]
+    apart = [(0 * mean, encoding.variances(_INTERCEPT_VARIANCE, v)) for v in _SLOPE_VARIANCES]
+    weights = [1 / len(half) for half in (near, apart) for _ in half]
+    noise_variance, freedom = _noise(own, encoding)
+    fits = [_updated(*prior, own, noise_variance) for prior in near + apart]
+    means, covariances, log_evidence = (np.array(part) for part in zip(*fits, strict=True))
+    shares = softmax(np.log(weights) + log_evidence)
+    mean = shares @ means
+    covariance = np.tensordot(shares, covariances, 1) + ((means - mean).T * shares) @ (means - mean)
+    return LinearModel(mean, covariance, noise_variance, freedom)
+
+
+def _moments(draws: Floats) -> tuple[Floats, Floats]:
+    """Shrink toward the diagonal, since few draws of many coefficients overstate correlations."""
+    count, size = draws.shape
+    covariance = np.cov(draws.T).reshape(size, size)
+    shrinkage = size / (size + count)
+    return draws.mean(axis=0), covariance * (1 - shrinkage + shrinkage * np.eye(size))
+
+
+def _noise(own: OwnRows, encoding: Encoding) -> tuple[float, float]:
+    """The noise variance from a ridge fit, and its degrees of freedom."""
+    assumed = encoding.study.model.noise_variance
+    penalty = assumed * np.linalg.inv(encoding.variances(_INTERCEPT_VARIANCE, 0.5))
+    inverse = np.linalg.inv(own.gram + penalty)
+    freedom = own.count - float(np.sum(inverse * own.gram)) + _PRIOR_ROWS
+    return (own.residual(inverse @ own.moment) + _PRIOR_ROWS * assumed) / freedom, freedom
+
+
+def _updated(
+    mean: Floats, covariance: Floats, own: OwnRows, noise_variance: float
+) -> tuple[Floats, Floats, float]:
+    """One prior's posterior mean and covariance, and its log evidence up to a constant."""
+    pull = (own.moment - own.gram @ mean) / noise_variance
+    growth = np.eye(len(mean)) + covariance @ own.gram / noise_variance
+    narrowed = np.linalg.solve(growth, covariance)
+    misfit = own.residual(mean) / noise_variance - pull @ narrowed @ pull
+    log_evidence = -0.5 * (np.linalg.slogdet(growth)[1] + misfit)
+    return mean + narrowed @ pull, (narrowed + narrowed.T) / 2, float(log_evidence)

@@ -1,0 +1,131 @@
+"""Make one release, and pay for it."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from threadpoolctl import threadpool_limits
+
+from eranos.errors import InputError
+from eranos.messages.release import Release
+from eranos.party.checking import all_findings
+from eranos.party.statistics import (
+    DEFAULT_COHORT,
+    Selection,
+    check_method,
+    checked_scale,
+    noised_release,
+    summed,
+)
+from eranos.privacy.accounting import Event, checked_epsilon, noise_multiplier
+from eranos.privacy.book import Cost, Request
+from eranos.privacy.ledger import Ledger, charge, preflight
+from eranos.privacy.noise import secure_sampler
+from eranos.privacy.sums import ExactSum
+from eranos.study.encoding import Encoding
+from eranos.study.findings import warn
+from eranos.study.records import checked_name
+from eranos.study.rows import RowReader
+from eranos.study.terms import Study, checked_study
+from eranos.tables.source import Table
+
+_REPEAT = (
+    "This release was made before, so the ledger's copy is returned: the data was not read and "
+    "nothing was charged. To release other people, give them a new cohort."
+)
+_EXACT = "This release has no noise and is not private: it shows exact sums over the rows."
+
+
+def release(
+    study: Study,
+    data: Table,
+    *,
+    party: str,
+    epsilon: float,
+    ledger: Ledger | None = None,
+    cohort: str = DEFAULT_COHORT,
+    round: int = 1,
+    method: str = "statistics",
+    confirm: Callable[[Sequence[str]], bool] | None = None,
+) -> Release:
+    """Release a table's sufficient statistics under (epsilon, delta) differential privacy.
+
+    The noise takes no seed. The charge and the release are stored in `ledger` together, and the
+    same request (study encoding, party, cohort, round, method and epsilon) returns the stored
+    release without reading `data`. A new `cohort` declares that these are different people.
+
+    Doubts about the table are raised as `EranosWarning` before the charge. If there are any,
+    `confirm` is then called with them, and nothing is charged unless it returns true.
+
+    `epsilon=math.inf` with no ledger releases exact sums, if the study allows it.
+    """
+    encoding = Encoding.of(checked_study(study))
+    party, cohort = checked_name(party, "party"), checked_name(cohort, "cohort")
+    check_method(method)
+    if type(round) is not int or not 1 <= round <= 10**6:
+        raise InputError(f"The round is {round!r}. Give a whole number from 1 to a million.")
+
+    if epsilon == math.inf:
+        _check_exact(study, ledger)
+        total, findings = _read(encoding, data)
+        warn([*findings, _EXACT])
+        _confirmed(findings, confirm)
+        return noised_release(
+            total, encoding, secure_sampler,
+            privacy="none", party=party, epsilon=None, cohort=cohort, round=round,
+        )  # fmt: skip
+
+    epsilon = checked_epsilon(epsilon)
+    checked_scale(encoding, epsilon)
+    if not isinstance(ledger, Ledger):
+        raise InputError(
+            "A private release needs a ledger to charge. Give --ledger FILE, or "
+            "ledger=Ledger(path, budget=...) in Python."
+        )
+    delta = study.privacy.delta
+    request = Request(study.encoding_hash, party, cohort, round, method, epsilon)
+    cost = Cost(Event(noise_multiplier(epsilon, delta)), study.privacy.unit, delta)
+    if stored := preflight(ledger, request, cost):
+        warn([_REPEAT])
+        return Release.from_bytes(stored)
+
+    total, findings = _read(encoding, data)
+    warn(findings)
+    _confirmed(findings, confirm)
+    draft = noised_release(
+        total, encoding, secure_sampler,
+        privacy="dp", party=party, epsilon=epsilon, cohort=cohort, round=round,
+    )  # fmt: skip
+
+    def finish(sequence: int) -> bytes:
+        return draft.model_copy(update={"sequence": sequence}).to_bytes()
+
+    return Release.from_bytes(charge(ledger, request, cost, study.name, finish))
+
+
+def _read(encoding: Encoding, data: Table) -> tuple[ExactSum, Sequence[str]]:
+    reader, selection = RowReader(encoding, data, people=True), Selection(encoding.study.privacy)
+    # Idle BLAS threads spin, and would take a core from the thread that parses the file.
+    with threadpool_limits(1, "blas"):
+        total = summed(selection(reader), encoding)
+    return total, all_findings(reader, selection)
+
+
+def _confirmed(findings: Sequence[str], confirm: Callable[[Sequence[str]], bool] | None) -> None:
+    if findings and confirm and not confirm(findings):
+        raise InputError(
+            "The release was stopped over the warnings about its table, and nothing was charged. "
+            "Mend the table or the study, or accept the warnings."
+        )
+
+
+def _check_exact(study: Study, ledger: Ledger | None) -> None:
+    if not study.privacy.allow_non_private:
+        raise InputError(
+            "An infinite epsilon gives no privacy, and the study does not allow that. Give a "
+            "finite epsilon, or set allow_non_private = true under [privacy]."
+        )
+    if ledger is not None:
+        raise InputError(
+            "No budget can pay for an infinite epsilon. Give a finite one, or leave the ledger "
+            "out if these rows need no protection."
+        )

@@ -1,0 +1,135 @@
+"""From encoded rows to a release: select, clip, sum and add noise."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from eranos.arrays import Floats, Ints
+from eranos.display.text import counted
+from eranos.errors import InputError
+from eranos.messages.base import FORMAT, PrivacyLabel
+from eranos.messages.release import Release, Statistics
+from eranos.privacy.noise import MAX_SCALE, Sampler, add_noise
+from eranos.privacy.sums import ExactSum, exact_sum
+from eranos.study.encoding import FEATURE_RADIUS, TARGET_BOUND, Encoding
+from eranos.study.rows import Rows
+from eranos.study.terms import Privacy, amendable_terms
+from eranos.tables.levels import ABSENT
+
+DEFAULT_COHORT = "main"
+
+
+@dataclass
+class Selection:
+    """Keeps the rows that count: those with a target and, by person, each one's first few."""
+
+    privacy: Privacy
+    used: int = 0
+    no_target: int = 0
+    no_person: int = 0
+    over_cap: int = 0
+    _seen: Ints = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+
+    def __call__(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
+        for block in blocks:
+            rows = block.labeled()
+            self.no_target += len(block) - len(rows)
+            rows = self._capped(rows) if self.privacy.unit else rows
+            self.used += len(rows)
+            yield rows
+
+    def _capped(self, rows: Rows) -> Rows:
+        known = rows.where(rows.person != ABSENT)
+        self.no_person += len(rows) - len(known)
+        order = np.argsort(known.person, kind="stable")
+        people = known.person[order]
+        if len(people) and people[-1] >= len(self._seen):
+            self._seen = np.pad(self._seen, (0, 2 * people[-1] + 1 - len(self._seen)))
+        earlier = np.empty_like(people)
+        earlier[order] = (
+            self._seen[people] + np.arange(len(people)) - np.searchsorted(people, people)
+        )
+        np.add.at(self._seen, people, 1)
+        kept = known.where(earlier < self.privacy.max_rows)
+        self.over_cap += len(known) - len(kept)
+        return kept
+
+    def findings(self) -> Iterator[str]:
+        if self.no_target:
+            yield f"Left out {counted(self.no_target, 'row')} without a usable target."
+        if self.no_person:
+            yield f"Left out {counted(self.no_person, 'row')} without a {self.privacy.unit!r}."
+        if not self.used:
+            yield "No row is usable, so a release would hold noise alone and be worth nothing."
+
+
+def clipped(rows: Rows) -> Floats:
+    """z = (w x, clip(w y)), where w shrinks x to the study's radius.
+
+    Weighting x and y alike is weighted least squares, which leaves the coefficients unbiased.
+    """
+    # Adding feature by feature rounds each row the same way wherever it stands in a block.
+    squares = np.zeros(len(rows))
+    for feature in rows.x:
+        squares += feature * feature
+    # The margin keeps rounding from taking a row past the bound, where it would count for nothing.
+    radius = FEATURE_RADIUS * np.sqrt(len(rows.x)) * (1 - 1e-12)
+    weights = np.minimum(1, radius / np.sqrt(squares))
+    z = np.empty((len(rows.x) + 1, len(rows)))
+    np.multiply(rows.x, weights, out=z[:-1])
+    np.clip(rows.y * weights, -TARGET_BOUND, TARGET_BOUND, out=z[-1])
+    return z
+
+
+def summed(blocks: Iterable[Rows], encoding: Encoding) -> ExactSum:
+    return exact_sum(map(clipped, blocks), encoding.size + 1, encoding.squared_radius)
+
+
+def checked_scale(encoding: Encoding, epsilon: float | None) -> float:
+    """The noise for `epsilon`, where None means none."""
+    scale = 0.0 if epsilon is None else encoding.noise_scale(epsilon)
+    if scale > MAX_SCALE:
+        raise InputError(
+            f"Epsilon {epsilon:g} needs noise of scale {scale:.3g}, more than can be drawn "
+            "exactly, and would say nothing. Choose a larger epsilon, or a smaller max_rows."
+        )
+    return scale
+
+
+def noised_release(
+    total: ExactSum,
+    encoding: Encoding,
+    sampler: Sampler,
+    *,
+    privacy: PrivacyLabel,
+    party: str,
+    epsilon: float | None,
+    cohort: str = DEFAULT_COHORT,
+    round: int = 1,
+) -> Release:
+    study, scale = encoding.study, checked_scale(encoding, epsilon)
+    gram, count = add_noise(total, scale, encoding.squared_radius, sampler)
+    return Release(
+        kind="release",
+        format=FORMAT,
+        method="statistics",
+        privacy=privacy,
+        party=party,
+        cohort=cohort,
+        round=round,
+        sequence=1,
+        epsilon=epsilon,
+        delta=None if epsilon is None else study.privacy.delta,
+        unit=study.privacy.unit,
+        max_rows=study.privacy.max_rows,
+        encoding_hash=study.encoding_hash,
+        terms_hash=study.terms_hash,
+        terms=amendable_terms(study),
+        statistics=Statistics(noise_scale=scale, noisy_count=count, gram=gram),
+    )
+
+
+def check_method(method: str) -> None:
+    if method != "statistics":
+        raise InputError(f"There is no release method {method!r}. Use 'statistics'.")

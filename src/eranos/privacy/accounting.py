@@ -1,0 +1,105 @@
+"""The exact privacy curve of Gaussian noise, with every rounding on the safe side.
+
+Noise of standard deviation m times the L2 sensitivity is (epsilon, delta)-private exactly when
+
+    delta >= Phi(1 / 2m - epsilon m) - exp(epsilon) Phi(-1 / 2m - epsilon m).
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
+from functools import lru_cache
+from numbers import Real
+
+from scipy.special import log_ndtr
+
+from eranos.errors import InputError
+
+# Far above any meaningful guarantee, and low enough for the curve to be computed accurately.
+MAX_EPSILON = 1e6
+_CURVE_ERROR = 1e-13
+_MARGIN = 1 + 1e-10
+
+
+@dataclass(frozen=True)
+class Event:
+    """What a release did, as plain data. A ledger stores events and derives epsilon from them."""
+
+    multiplier: float
+    kind: str = "gaussian"
+    neighbors: str = "add-remove"
+
+
+def checked_epsilon(epsilon: object, name: str = "epsilon") -> float:
+    if isinstance(epsilon, bool) or not (
+        isinstance(epsilon, Real) and 0 < float(epsilon) <= MAX_EPSILON
+    ):
+        raise InputError(
+            f"The {name} is {epsilon!r}. Give a number above 0 and at most {MAX_EPSILON:,.0f}, "
+            "such as 1; smaller is more private."
+        )
+    return float(epsilon)
+
+
+@lru_cache(maxsize=1024)
+def noise_multiplier(epsilon: float, delta: float) -> float:
+    """The least noise, in units of sensitivity, that gives (epsilon, delta).
+
+    >>> round(noise_multiplier(1.0, 1e-5), 6)
+    3.730632
+    """
+    # The margin lets a release whose epsilon equals the budget fit in it despite rounding.
+    return _least(lambda multiplier: _delta(epsilon, multiplier) <= delta) * _MARGIN
+
+
+def composed_epsilon(events: Iterable[Event], delta: float) -> float:
+    """The epsilon of several releases about the same people.
+
+    Gaussian releases compose exactly into one, whose 1 / m^2 is the sum of theirs.
+
+    >>> round(composed_epsilon([Event(noise_multiplier(1.0, 1e-5))] * 3, 1e-5), 3)
+    1.835
+    """
+    events = list(events)
+    for event in events:
+        if event != Event(event.multiplier) or not 0 < event.multiplier < math.inf:
+            raise InputError(
+                f"Cannot account for {event}: only Gaussian noise with add-remove neighbors and a "
+                "positive multiplier is known. If a newer eranos recorded it, upgrade."
+            )
+    if not events:
+        return 0.0
+    multiplier = 1 / math.hypot(*(1 / event.multiplier for event in events))
+    if _delta(0.0, multiplier) <= delta:
+        return 0.0
+    return _least(lambda epsilon: _delta(epsilon, multiplier) <= delta)
+
+
+def remaining_epsilon(events: Iterable[Event], budget: float, delta: float) -> float:
+    """The largest epsilon for one more release within the budget, rounded down to four digits."""
+    allowed = noise_multiplier(budget, delta) ** -2
+    left = allowed - math.fsum(event.multiplier**-2 for event in events)
+    if left < 1e-8 * allowed:
+        return 0.0
+    epsilon = composed_epsilon([Event(left**-0.5)], delta)
+    return float(Context(prec=4, rounding=ROUND_FLOOR).create_decimal(epsilon))
+
+
+def _delta(epsilon: float, multiplier: float) -> float:
+    """An upper bound on delta, allowing for the rounding error of two nearly equal terms."""
+    half, drift = 0.5 / multiplier, epsilon * multiplier
+    first = math.exp(log_ndtr(half - drift))
+    second = math.exp(epsilon + log_ndtr(-half - drift))
+    return first - second + _CURVE_ERROR * first
+
+
+def _least(holds: Callable[[float], bool]) -> float:
+    """Bisect for where a condition starts to hold, and return a point at which it does."""
+    low, high = 0.0, 1.0
+    while not holds(high):
+        low, high = high, 2 * high
+    while high - low > 1e-14 * high:
+        middle = (low + high) / 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high

@@ -1,0 +1,66 @@
+"""The Gaussian mechanism for a sum of outer products and its row count.
+
+The vector that is released holds the sum's diagonal, sqrt(2) times its upper triangle, and c times
+the count, with c = R^2 / 4. One row of length at most R moves it by at most sqrt(R^4 + c^2). Equal
+noise s on each entry is s on the diagonal, s / sqrt(2) above it, and s / c on the count.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from eranos.arrays import Floats
+from eranos.privacy.sums import SUM_STEPS, ExactSum
+
+# Takes a standard deviation and a number of draws; returns integers.
+Sampler = Callable[[float, int], list[int]]
+
+# OpenDP saturates at 64 bits, which lies 128 standard deviations out at this scale.
+MAX_SCALE = 2**56 / SUM_STEPS
+
+
+def count_weight(squared_radius: float) -> float:
+    return squared_radius / 4
+
+
+def sensitivity(squared_radius: float, max_rows: int) -> float:
+    """How far adding or removing one unit can move the released vector."""
+    return max_rows * math.hypot(squared_radius, count_weight(squared_radius))
+
+
+def secure_sampler(scale: float, size: int) -> list[int]:
+    """Exact discrete Gaussian draws from OpenDP's cryptographic generator, which takes no seed."""
+    # Not opendp.prelude, which takes ten times as long to import.
+    from opendp.domains import atom_domain, vector_domain
+    from opendp.measurements import make_gaussian
+    from opendp.metrics import l2_distance
+    from opendp.mod import enable_features
+
+    enable_features("contrib")
+    mechanism = make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T="f64"), scale)
+    return [int(draw) for draw in mechanism([0] * size)]
+
+
+def seeded_sampler(rng: np.random.Generator) -> Sampler:
+    """Noise of the same scale that can be replayed. It gives no privacy."""
+    return lambda scale, size: [round(draw) for draw in rng.normal(0, scale, size).tolist()]
+
+
+def add_noise(
+    total: ExactSum, scale: float, squared_radius: float, sampler: Sampler
+) -> tuple[Floats, float]:
+    """Return the noised sum and the noised count. A scale of 0 returns them as they are.
+
+    Integers are added to integers, and only the noised result becomes a float, so its low bits
+    say nothing about the rows.
+    """
+    gram, count = total.gram.copy(), total.count * SUM_STEPS
+    if scale > 0:
+        steps = scale * SUM_STEPS
+        diagonal, upper = np.diag_indices(len(gram)), np.triu_indices(len(gram), 1)
+        gram[diagonal] += np.array(sampler(steps, len(gram)), dtype=object)
+        gram[upper] += np.array(sampler(steps / math.sqrt(2), len(upper[0])), dtype=object)
+        gram.T[upper] = gram[upper]
+        count += sampler(steps / count_weight(squared_radius), 1)[0]
+    return (gram / SUM_STEPS).astype(np.float64), count / SUM_STEPS

@@ -1,0 +1,1 @@
+"""The terms of a collaboration, and the encoding that they fix."""

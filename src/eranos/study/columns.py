@@ -1,0 +1,108 @@
+"""What a study declares about its target and each feature."""
+
+import math
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
+
+from eranos.display.text import quoted
+from eranos.study.records import Name, Number, Positive, Record
+from eranos.tables.cells import Scalar, label, loose
+
+MAX_LEVELS = 1000
+# Keeps every square and sum of encoded values far from overflow.
+_LARGEST = 1e100
+
+
+def _scalar(value: Any) -> Any:
+    value = value.item() if hasattr(value, "item") else value  # a NumPy scalar
+    if not isinstance(value, Scalar) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("must be text in quotes, a finite number, true or false")
+    return value
+
+
+Spelling = Annotated[Scalar, BeforeValidator(_scalar)]
+
+
+class Column(Record):
+    """`range`, `center` and `scale` describe the value after its `transform`."""
+
+    transform: Literal["log", "log1p", "asinh"] | None = None
+    range: tuple[Number, Number] | None = None
+    center: Number | None = None
+    scale: Positive | None = None
+    missing: tuple[Spelling, ...] = ()
+
+    def _check_number(self, low: float, high: float) -> None:
+        if not -_LARGEST < low < high < _LARGEST:
+            raise ValueError(f"has the range [{low:g}, {high:g}], which must run from low to high")
+        after = f" after the {self.transform} transform" if self.transform else ""
+        if self.transform and max(-low, high) > math.log(_LARGEST):
+            raise ValueError(f"has the range [{low:g}, {high:g}], but must give it{after}")
+        if self.center is not None and not low <= self.center <= high:
+            raise ValueError(
+                f"has its center, {self.center:g}, outside its range; "
+                f"both describe the value{after}"
+            )
+        if self.scale is not None and self.scale < (high - low) / _LARGEST:
+            raise ValueError("has a scale far too small for its range")
+
+
+class Target(Column):
+    """The column to predict."""
+
+    column: Name
+    type: Literal["number"] = "number"
+    range: tuple[Number, Number]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check_number(*self.range)
+        return self
+
+
+class Feature(Column):
+    """A number, which has a `range`, or a category, whose first level is the reference."""
+
+    levels: Annotated[tuple[Spelling, ...], Field(min_length=2, max_length=MAX_LEVELS)] | None = (
+        None
+    )
+    proportions: tuple[Annotated[Number, Field(ge=1e-6)], ...] | None = None
+    impute: Literal["center", "indicator"] = "center"
+    optional: StrictBool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.levels is not None:
+            self._check_category(self.levels)
+        elif self.range is None:
+            raise ValueError(
+                "needs a public range = [low, high] or levels = [...], since bounds taken from "
+                "private rows would void the guarantee"
+            )
+        elif self.proportions is not None:
+            raise ValueError("has proportions, which only a column with levels takes")
+        else:
+            self._check_number(*self.range)
+        return self
+
+    def _check_category(self, levels: tuple[Scalar, ...]) -> None:
+        for key in ("range", "center", "scale", "transform"):
+            if getattr(self, key) is not None:
+                raise ValueError(f"has both levels and a {key}; a column is a category or a number")
+        labels = Counter(map(label, levels))
+        if repeated := [text for text, count in labels.items() if count > 1]:
+            raise ValueError(f"lists the level {quoted(repeated)} twice")
+        blanks = set(map(loose, self.missing))
+        if both := [level for level in levels if loose(level) in blanks]:
+            raise ValueError(f"lists {quoted(both)} both as a level and as missing")
+        if self.proportions is not None and (
+            len(self.proportions) != len(levels) or abs(sum(self.proportions) - 1) > 0.02
+        ):
+            raise ValueError("needs one proportion for each level, and they must sum to 1")
+
+    @property
+    def width(self) -> int:
+        """How many coefficients the feature has."""
+        return (len(self.levels) - 1 if self.levels else 1) + (self.impute == "indicator")

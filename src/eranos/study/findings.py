@@ -1,0 +1,75 @@
+"""What a party should hear about its own table. None of it leaves the party."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+
+from eranos.display.text import counted, quoted
+from eranos.errors import EranosWarning
+from eranos.study.codes import LevelCode, NumberCode
+from eranos.study.rows import RowReader
+from eranos.study.tally import Tally
+
+# How far a column's mean may lie from its declared center, in declared scales.
+TARGET_DRIFT, FEATURE_DRIFT = 1.0, 1.5
+# How far its standard deviation may lie from its declared scale, as a ratio.
+NARROWEST, WIDEST = 0.25, 2.0
+_MUCH_CLIPPED = 0.05
+_FEW_ROWS = 10
+
+
+def cell_findings(reader: RowReader) -> Iterator[str]:
+    """Cells that were not read as they were written."""
+    if reader.padded:
+        yield f"{counted(reader.padded, 'row')} ended early; the absent cells count as missing."
+    for code in reader.codes:
+        tally = reader.tallies[code.name]
+        if tally.unreadable:
+            cells = f"Column {code.name!r} has {counted(tally.unreadable, 'cell')}"
+            if isinstance(code, LevelCode):
+                kind = f"outside its levels ({quoted(code.levels)})"
+            else:
+                kind = "that cannot be read as a number"
+            yield (
+                f"{cells} {kind}, such as {quoted(tally.examples)}; read as missing. Mend the "
+                "cells, or declare the spelling in the study."
+            )
+        elif reader.rows and not tally.present and code.name in reader.source.columns:
+            yield f"Column {code.name!r} is missing in every row."
+        if isinstance(code, NumberCode) and tally.clipped > _MUCH_CLIPPED * tally.present:
+            yield (
+                f"Column {code.name!r} has {tally.clipped / tally.present:.0%} of its cells "
+                f"outside the study's range for {code.title}, [{code.low:g}, {code.high:g}]; they "
+                "were clipped. Check the column's units."
+            )
+
+
+def scale_findings(reader: RowReader) -> Iterator[str]:
+    """Columns whose declared center or scale is far from the rows."""
+    for code in reader.codes:
+        tally = reader.tallies[code.name]
+        if isinstance(code, NumberCode) and tally.present >= _FEW_ROWS:
+            drift = TARGET_DRIFT if code is reader.encoding.target else FEATURE_DRIFT
+            if faults := list(_faults(code, tally, drift)):
+                yield (
+                    f"In these rows {code.title} has {' and '.join(faults)}. That weakens the "
+                    "model and distorts the values. Check the column's units, or agree on better "
+                    "public figures before anyone releases."
+                )
+
+
+def warn(findings: Iterable[str]) -> None:
+    """Warn the caller of the public function that calls this."""
+    for finding in findings:
+        warnings.warn(finding, EranosWarning, stacklevel=3)
+
+
+def _faults(code: NumberCode, tally: Tally, drift: float) -> Iterator[str]:
+    # Two standard errors of slack, so that a small party is not warned about chance.
+    slack = 2 / math.sqrt(tally.present)
+    if abs(tally.mean) - slack * tally.sd > drift:
+        mean = code.center + code.scale * tally.mean
+        yield f"a mean of {mean:.4g}, far from the study's center of {code.center:g}"
+    if not NARROWEST * (1 - slack) <= tally.sd <= WIDEST * (1 + slack):
+        sd = code.scale * tally.sd
+        yield f"a standard deviation of {sd:.4g}, far from the study's scale of {code.scale:g}"

@@ -1,0 +1,147 @@
+"""Read a table's rows as a study encodes them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from eranos.arrays import Bools, Floats, Ints
+from eranos.study.codes import LevelCode, NumberCode
+from eranos.study.encoding import Encoding
+from eranos.study.tally import Tally
+from eranos.tables.cells import Scalar
+from eranos.tables.levels import ABSENT, Numbering, read_levels
+from eranos.tables.numbers import NumberReader
+from eranos.tables.opening import open_table
+from eranos.tables.source import Chunk, Table, Wanted
+
+# Bounds the memory of one block, however many dummies the study's categories expand to.
+_BLOCK_NUMBERS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Encoded rows. `x` has one column for each row, which keeps each feature contiguous.
+
+    `y` is NaN where there is no target. `person` and `group` are ABSENT where the cell is
+    missing, and 0 where they were not asked for.
+    """
+
+    x: Floats
+    y: Floats
+    person: Ints
+    group: Ints
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def where(self, keep: Bools) -> "Rows":
+        if keep.all():
+            return self
+        return Rows(self.x[:, keep], self.y[keep], self.person[keep], self.group[keep])
+
+    def labeled(self) -> "Rows":
+        return self.where(~np.isnan(self.y))
+
+
+def gathered(blocks: Iterable[Rows], size: int) -> Rows:
+    none = np.zeros(0, dtype=np.int64)
+    parts = [Rows(np.zeros((size, 0)), np.zeros(0), none, none), *blocks]
+    return Rows(
+        np.hstack([part.x for part in parts]),
+        np.hstack([part.y for part in parts]),
+        np.hstack([part.person for part in parts]),
+        np.hstack([part.group for part in parts]),
+    )
+
+
+class RowReader:
+    """One pass over a table. Iterate for the rows; the tallies are complete afterwards.
+
+    `target` and `people` say whether the target and the study's privacy unit are needed. `by`
+    names a column whose labels divide the rows into groups.
+    """
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        table: Table,
+        *,
+        target: bool = True,
+        people: bool = False,
+        by: str | None = None,
+        name: str = "The table",
+    ) -> None:
+        study = encoding.study
+        self.encoding, self._by = encoding, by
+        self._target = study.target.column if target else None
+        self.unit = study.privacy.unit if people else None
+        needed = [column for column, feature in study.features.items() if not feature.optional]
+        required = list(dict.fromkeys(filter(None, (self._target, *needed, self.unit, by))))
+        optional = [column for column in study.features if column not in required]
+        # With nothing to look for, any column will do to count the rows by.
+        wanted = Wanted(required, optional, others=not (required or optional))
+        self.source = open_table(table, wanted, name)
+        features = [term.code for term in encoding.terms]
+        self.codes = [encoding.target, *features] if target else features
+        numeric = [code.name for code in self.codes if isinstance(code, NumberCode)]
+        self.numbers = NumberReader(self.source, [n for n in numeric if n in self.source.columns])
+        self.people, self.groups = Numbering(), Numbering(forgiving=True)
+        self.tallies = {code.name: Tally() for code in self.codes}
+        self.rows = self.padded = 0
+
+    def __iter__(self) -> Iterator[Rows]:
+        step = _BLOCK_NUMBERS // self.encoding.size
+        for chunk in self.numbers.chunks(as_text=self._by):
+            self.rows += chunk.rows
+            self.padded += chunk.padded
+            for start in range(0, chunk.rows, step):
+                part = {name: cells.slice(start, step) for name, cells in chunk.cells.items()}
+                yield self._encoded(Chunk(part))
+
+    def _encoded(self, chunk: Chunk) -> Rows:
+        study, count = self.encoding.study, chunk.rows
+        x = np.empty((self.encoding.size, count))
+        x[0] = 1
+        for term in self.encoding.terms:
+            code, spellings = term.code, study.features[term.code.name].missing
+            cells = (
+                chunk.cells[code.name] if code.name in chunk.cells else pa.nulls(count, "string")
+            )
+            if isinstance(code, NumberCode):
+                x[term.span], missing = self._number(code, cells, spellings)
+            else:
+                x[term.span], missing = self._level(code, cells, spellings)
+            if term.flag is not None:
+                x[term.flag] = missing
+        y = np.full(count, np.nan)
+        if self._target:
+            cells = chunk.cells[self._target]
+            y, missing = self._number(self.encoding.target, cells, study.target.missing)
+            y[missing] = np.nan
+        zeros = np.zeros(count, dtype=np.int64)
+        person = self.people.read(chunk.cells[self.unit]) if self.unit else zeros
+        return Rows(x, y, person, self.groups.read(chunk.cells[self._by]) if self._by else zeros)
+
+    def _number(
+        self, code: NumberCode, cells: pa.Array, spellings: Sequence[Scalar]
+    ) -> tuple[Floats, Bools]:
+        raw, unreadable = self.numbers.read(code.name, cells, spellings)
+        bounded, outside = code.bounded(raw)
+        values, missing = code.standardized(bounded), np.isnan(raw)
+        values[missing] = 0
+        tally = self.tallies[code.name]
+        tally.add_cells(len(raw), int(np.count_nonzero(missing)), unreadable)
+        tally.add_numbers(values, int(np.count_nonzero(outside)))
+        return values, missing
+
+    def _level(
+        self, code: LevelCode, cells: pa.Array, spellings: Sequence[Scalar]
+    ) -> tuple[Floats, Bools]:
+        indices, unknown = read_levels(cells, code.levels, spellings)
+        missing = indices == ABSENT
+        tally = self.tallies[code.name]
+        tally.add_cells(len(indices), int(np.count_nonzero(missing)), unknown)
+        tally.add_levels(indices)
+        return code.table[:, indices], missing

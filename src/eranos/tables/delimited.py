@@ -1,0 +1,153 @@
+"""Read a delimited text file in chunks, every cell as text."""
+
+import csv
+import io
+from collections.abc import Collection, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from eranos.errors import InputError
+from eranos.tables import quoting
+from eranos.tables.cells import COMMON_BLANKS
+from eranos.tables.header import SEARCH_LINES, Header, find_header
+from eranos.tables.names import locate
+from eranos.tables.source import Chunk, Source, TableFile, Wanted
+from eranos.tables.text import detect_encoding, opened
+
+_MARK = "\ufeff"
+
+
+def open_file(file: TableFile, wanted: Wanted) -> Source:
+    path = Path(file.path)
+    encoding = file.encoding or detect_encoding(path)
+    with opened(path, encoding) as stream:
+        start = [line.removeprefix(_MARK) for line in islice(stream, SEARCH_LINES)]
+    header = find_header(start, file, wanted)
+    positions = locate(header.names, wanted, str(path))
+    dialect = {
+        "encoding": encoding,
+        "delimiter": header.delimiter,
+        "header_line": header.lines or None,
+    }
+    chunks = _Body(file, encoding, header, positions).chunks
+    return Source(
+        str(path), list(positions), chunks, file.decimal, header.delimiter == ",", dialect
+    )
+
+
+@dataclass(frozen=True)
+class _Body:
+    file: TableFile
+    encoding: str
+    header: Header
+    positions: Mapping[str, int]
+
+    def chunks(self, numeric: Collection[str]) -> Iterator[Chunk]:
+        """Parse one chunk ahead on a second thread, while the caller works on this one."""
+        with closing(self._parsed(numeric)) as parsed, ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, parsed, None)
+            while chunk := coming.result():
+                coming = thread.submit(next, parsed, None)
+                yield chunk
+
+    def _parsed(self, numeric: Collection[str]) -> Generator[Chunk, None, None]:
+        path, skipped = Path(self.file.path), self.header.lines
+        with opened(path, self.encoding) as stream:
+            for _ in range(skipped):
+                stream.readline()
+            if skipped == 0 and stream.read(1) != _MARK:
+                stream.seek(0)
+            for line, text in quoting.blocks(stream, self.header.delimiter, skipped + 1, str(path)):
+                self._refuse_mixed_encodings(text, line)
+                chunk = None
+                if (floats := tuple(numeric)) and not (chunk := self._regular(text, floats)):
+                    numeric = ()  # or an untidy file would have every block parsed twice
+                chunk = chunk or self._regular(text, ()) or self._ragged(text, line)
+                if chunk.rows:
+                    yield chunk
+
+    def _regular(self, text: str, floats: Collection[str]) -> Chunk | None:
+        """Parse in C, if every row is as wide as the header and none may be blank."""
+        # The line break stops Arrow from treating a block's first row as the start of a file.
+        data = b"\n" + text.encode()
+        names = [str(position) for position in range(len(self.header.names))]
+        types = {names[self.positions[name]]: pa.float64() for name in floats}
+        types |= {
+            names[at]: pa.string() for name, at in self.positions.items() if name not in floats
+        }
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(data),
+                arrow_csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False),
+                arrow_csv.ParseOptions(delimiter=self.header.delimiter, newlines_in_values=True),
+                arrow_csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=COMMON_BLANKS,  # for the floats alone
+                    check_utf8=False,
+                ),
+            ).combine_chunks()
+        except pa.ArrowInvalid:
+            return None
+        if not table.num_rows:
+            return None
+        cells = {name: table[names[at]].chunk(0) for name, at in self.positions.items()}
+        return None if _any_blank_row(cells) else Chunk(cells)
+
+    def _ragged(self, text: str, line: int) -> Chunk:
+        """Parse row by row: skip blank rows, pad short ones and refuse long ones."""
+        width, rows, padded = len(self.header.names), [], 0
+        reader = csv.reader(io.StringIO(text), delimiter=self.header.delimiter)
+        try:
+            for row in reader:
+                if not "".join(row).strip():
+                    continue
+                # Without a header, only the rows' width confirms the delimiter.
+                if "".join(row[width:]).strip() or (len(row) < width and self.file.columns):
+                    raise InputError(
+                        f"Line {line + reader.line_num - 1} of {self.file.path} has {len(row)} "
+                        f"cells where {width} are expected. Mend the line; a cell that holds "
+                        f"{self.header.delimiter!r} needs quotes around it."
+                    )
+                padded += len(row) <= max(self.positions.values())
+                rows.append(row + [""] * (width - len(row)))
+        except csv.Error as error:
+            raise InputError(
+                f"Cannot read line {line + reader.line_num - 1} of {self.file.path}: {error}. "
+                "Mend or remove the line."
+            ) from None
+        cells = {
+            name: pa.array([row[position] for row in rows], pa.string())
+            for name, position in self.positions.items()
+        }
+        return Chunk(cells, padded)
+
+    def _refuse_mixed_encodings(self, text: str, line: int) -> None:
+        """One pasted Windows-1252 row must not change how a UTF-8 file's other rows are read."""
+        if self.file.encoding or self.encoding != "cp1252":
+            return
+        for number, row in enumerate(text.split("\n"), line):
+            if not row.isascii() and "\ufffd" not in row.encode("cp1252").decode(errors="replace"):
+                raise InputError(
+                    f"{self.file.path} looks like Windows-1252, but line {number} looks like "
+                    "UTF-8. Save it in one encoding, or say which it has with --encoding."
+                )
+
+
+def _any_blank_row(cells: Mapping[str, pa.Array]) -> bool:
+    blank = pa.scalar(True)
+    for column in cells.values():
+        if pa.types.is_string(column.type):
+            blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
+        else:
+            blank = pc.and_(blank, column.is_null())
+        if not blank.true_count:
+            return False
+    return True

@@ -1,0 +1,52 @@
+"""Match the columns that are wanted to the names in a header."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+from eranos.display.text import quoted
+from eranos.errors import InputError
+from eranos.tables.source import Wanted
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name after case and spacing.
+
+    >>> name_key(" Blood_Pressure ") == name_key("blood pressure")
+    True
+    """
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+
+
+def locate(header: Sequence[str], wanted: Wanted, table: str) -> dict[str, int]:
+    """Map each wanted name to its position in the header."""
+    positions = defaultdict(list)
+    for position, name in enumerate(header):
+        positions[name_key(name)].append(position)
+    if absent := [name for name in wanted.required if name_key(name) not in positions]:
+        raise _absent(absent, header, table)
+    names = [name for name in (*wanted.required, *wanted.optional) if name_key(name) in positions]
+    if wanted.others:
+        taken = {"", *map(name_key, names)}
+        others = (header[found[0]] for key, found in positions.items() if key not in taken)
+        names += [" ".join(name.split()) for name in others]
+    if not names:
+        raise _absent(wanted.optional, header, table)
+    for name in names:
+        if len(found := positions[name_key(name)]) > 1:
+            raise InputError(
+                f"{table} has {len(found)} columns that could be {name!r}: "
+                f"{quoted(header[position] for position in found)}. Rename or remove all but one."
+            )
+    return {name: positions[name_key(name)][0] for name in names}
+
+
+def _absent(names: Sequence[str], header: Sequence[str], table: str) -> InputError:
+    near = difflib.get_close_matches(names[0], header, n=1)
+    hint = f" Is {near[0]!r} meant for {names[0]!r}?" if near else ""
+    return InputError(
+        f"{table} has no column {quoted(names)}; it has {quoted(header, limit=12) or 'none'}."
+        f"{hint} Add or rename the column, or correct the name that was asked for."
+    )

@@ -1,0 +1,59 @@
+"""Cut a file into blocks of whole rows, and refuse quoting that could join rows together."""
+
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from eranos.errors import InputError
+
+BLOCK_CHARACTERS = 2**22
+_LONGEST_CELL = 2**24
+
+
+def blocks(stream: IO[str], delimiter: str, line: int, name: str) -> Iterator[tuple[int, str]]:
+    """Yield the number of each block's first line, counting from `line`, and the block."""
+    while text := stream.read(BLOCK_CHARACTERS):
+        text += stream.readline()
+        if '"' in text:
+            text = _well_quoted(text + _rest_of_cell(stream, text), delimiter, line, name)
+        yield line, text
+        line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+
+
+def _rest_of_cell(stream: IO[str], text: str) -> str:
+    """Read on while a quoted cell, which may hold line breaks, is still open."""
+    lines, quotes, length = [], text.count('"'), 0
+    while quotes % 2 and length < _LONGEST_CELL and (line := stream.readline()):
+        lines.append(line)
+        quotes, length = quotes + line.count('"'), length + len(line)
+    return "".join(lines)
+
+
+def _well_quoted(text: str, delimiter: str, line: int, name: str) -> str:
+    if _first_stray_quote(text, delimiter) is None:
+        return text
+    # People type a space between a delimiter and a quote. Even pieces lie outside the quotes.
+    pieces = text.split('"')
+    pieces[::2] = [piece.strip(" ") for piece in pieces[::2]]
+    text = '"'.join(pieces)
+    if (offset := _first_stray_quote(text, delimiter)) is None:
+        return text
+    raise InputError(
+        f"{name} has a stray or unclosed quote on line {line + offset} or just above it, so it is "
+        "unclear where rows end. Remove the quote, or put the whole cell in quotes and double "
+        'those inside it, as in "5 ft 2"" tall".'
+    )
+
+
+def _first_stray_quote(text: str, delimiter: str) -> int | None:
+    """How many lines come before the first quote that neither opens nor closes a cell."""
+    data = np.frombuffer(f"\n{text}\n".encode(), dtype=np.uint8)
+    quotes = np.flatnonzero(data == ord('"'))
+    outside = quotes + 1
+    outside[::2] -= 2
+    stray = ~np.isin(data[outside], list(f'{delimiter}\n"'.encode()))
+    stray[-1] |= len(quotes) % 2 == 1
+    if not stray.any():
+        return None
+    return int(np.count_nonzero(data[1 : quotes[stray.argmax()]] == ord("\n")))

@@ -1,0 +1,86 @@
+"""What a table can be given as, and what the readers turn it into."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
+
+import pyarrow as pa
+
+from eranos.errors import InputError
+from eranos.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A delimited text file, with whatever its contents cannot say about it.
+
+    A plain path does wherever a table is wanted. Use this for a file without a header (`columns`),
+    or after a message asks for `encoding`, `decimal` or `delimiter`.
+    """
+
+    path: PathLike
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"The decimal mark is {self.decimal!r}. Give '.' or ','.")
+        if self.delimiter is not None and not (
+            len(self.delimiter) == 1
+            and self.delimiter.isascii()
+            and self.delimiter not in '"\r\n\0'
+        ):
+            raise InputError(
+                f"The delimiter is {self.delimiter!r}. Give one character, such as ';'."
+            )
+        if isinstance(self.columns, str):
+            raise InputError("`columns` is one string. Give a list of names.")
+
+
+Table: TypeAlias = "pd.DataFrame | TableFile | PathLike"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read. With `others`, every other named column is read too."""
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    others: bool = False
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows, by column. `padded` of them ended early and were filled with blanks."""
+
+    cells: Mapping[str, pa.Array]
+    padded: int = 0
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.cells.values())))
+
+
+@dataclass(frozen=True)
+class Source:
+    """An opened table. Each call of `chunks` starts again from the first row.
+
+    `chunks` takes the columns that are known to be numbers with a decimal point, which may then
+    come as floats and not as text. The caller may add to them as it learns more.
+
+    `decimal` is the mark that the user gave. `favors_point` says that 1.234 is a fraction here,
+    as it is wherever commas separate the cells.
+    """
+
+    name: str
+    columns: Sequence[str]
+    chunks: Callable[[Collection[str]], Iterator[Chunk]]
+    decimal: str | None = None
+    favors_point: bool = True
+    dialect: Mapping[str, object] = field(default_factory=dict)

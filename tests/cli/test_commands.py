@@ -1,0 +1,188 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import eranos
+from eranos.cli import main
+from helpers import flats, rents, seeded_release
+
+RELEASE = "release study.toml a.csv --party a --epsilon 1 --ledger a.ledger -o out.json"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rents().save("study.toml")
+    flats(800, 1).to_csv("a.csv", index=False)
+    flats(300, 2).to_csv("b.csv", index=False, header=False)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(line))
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return json.loads(printed.out) if "--json" in line and not status else printed
+
+    return run
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def test_from_an_example_to_predictions(run):
+    bare = "--columns rent,area,city,lift"
+    assert "voids the privacy guarantee" in run("init a.csv --target rent -o new.toml").err
+    assert "voids the privacy guarantee" in Path("new.toml").read_text("utf-8")
+    checked = run(f"check new.toml b.csv {bare} --json")
+    assert checked["rows"] == 300
+    assert {"missing", "clipped", "mean"} <= set(checked["columns"]["area"])
+    assert sum(checked["columns"]["city"]["counts"].values()) == 300
+
+    run("release new.toml a.csv --party a --epsilon 2 --ledger a.ledger --budget 3 -o sent/a.json")
+    run(f"release new.toml b.csv {bare} --party b --epsilon 1 --ledger b --budget 1 -o sent/b.json")
+    assert run("ledger a.ledger --json").items() >= {"budget": 3, "spent": 2}.items()
+
+    settled = run("settle new.toml sent/a.json sent/b.json -o out --pot 99.99 --json")
+    assert settled == json.loads(Path("out/settlement.json").read_text())
+    keys = {"name", "epsilon", "alone", "value", "share", "target_value", "reward_value"}
+    assert all(keys <= set(party) for party in settled["parties"])
+    assert sum(party["value"] for party in settled["parties"]) == pytest.approx(settled["total"])
+    assert sum(party["payment"] for party in settled["parties"]) == pytest.approx(99.99)
+    assert "share" in run("settle new.toml sent -o out").out
+
+    shown = run(f"show out/parties/b/reward --own-data b.csv {bare} -o coefficients.csv --json")
+    area = next(row for row in shown["coefficients"] if row["name"] == "area")
+    assert 5 < area["low"] < area["estimate"] < area["high"] < 20
+    assert pd.read_csv("coefficients.csv").estimate[1] == pytest.approx(area["estimate"])
+    assert "raw rows" in run("predict out/parties/a a.csv --own-data a.csv -o p.csv").out
+    predicted = pd.read_csv("p.csv")
+    assert list(predicted) == ["prediction", "low", "high"]
+    assert 0.85 < flats(800, 1).rent.between(predicted.low, predicted.high).mean() < 0.96
+
+
+def test_simulate(run):
+    line = "simulate study.toml a.csv --by city --epsilon 1 --epsilon Oslo=4 --repeats 2 --seed 1"
+    result = run(f"{line} -o sim --json")
+    assert result == run(f"{line} --json") == json.loads(Path("sim/simulation.json").read_text())
+    assert [party["epsilon"] for party in result["parties"]] == [4, 1, 1]
+    assert {"rows", "value", "share", "error_alone", "error_with_reward"} <= set(
+        result["parties"][0]
+    )
+    assert "not private" in run(line).out
+
+
+def test_a_repeat_restores_a_lost_release_for_free(run):
+    assert run(f"{RELEASE} --budget 1 --json")["repeat"] is False
+    first = Path("out.json").read_bytes()
+    Path("out.json").unlink()
+    Path("a.csv").unlink()
+    assert "nothing was charged" in run(RELEASE).err
+    assert Path("out.json").read_bytes() == first
+    assert run(f"{RELEASE} --json")["repeat"] is True
+
+
+NEW = f"{RELEASE} --budget 1"
+BAD = {
+    RELEASE: "--budget",
+    NEW.replace("--epsilon 1", "--epsilon 0"): "above 0",
+    NEW.replace("--epsilon 1", "--epsilon -1"): "above 0",
+    NEW.replace("--epsilon 1", "--epsilon nan"): "above 0",
+    NEW.replace("--epsilon 1", "--epsilon inf"): "allow_non_private",
+    NEW.replace("--epsilon 1", "--epsilon 2"): "at most 1",
+    NEW.replace("a.csv", "narrow.csv"): "no column 'lift'",
+    NEW.replace("a.csv", "absent.csv"): "Cannot read absent.csv",
+    NEW.replace("study.toml", "a.csv"): "not a study",
+    NEW.replace("out.json", "a.csv"): "would be overwritten",
+    NEW.replace("out.json", "a.ledger"): "would be overwritten",
+    NEW.replace("out.json", "spent.ledger"): "is a ledger",
+    NEW.replace("out.json", "a.csv/out.json"): "Cannot write",
+    NEW.replace("out.json", "."): "is a folder",
+    NEW.replace("a.ledger", "spent.ledger"): "budget is spent",
+    NEW + " --decimal x": "decimal mark",
+    "ledger a.csv": "not a ledger",
+    "settle study.toml good.json good.json -o out": "appears twice",
+    "settle study.toml good.json other.json -o out": "another study",
+    "settle study.toml seeded.json -o out": "seed",
+    "settle study.toml cut.json -o out": "cut short",
+    "settle study.toml good.json -o out --pot 1,000": "no separators",
+    "settle study.toml good.json -o a.csv": "Cannot write",
+    "show good.json": "not a reward",
+    "init a.csv --target rent -o study.toml": "may hold your edits",
+    "simulate study.toml a.csv --by town --epsilon 1 -o sim": "no column 'town'",
+    "simulate study.toml a.csv --by city --epsilon much": "NAME=number",
+    "simulate study.toml a.csv --by city --epsilon 1 --epsilon 2": "twice",
+    "demo -o .": "not the demo's own file",
+}
+
+
+@pytest.mark.parametrize("line", BAD)
+def test_bad_input_gets_one_message_and_changes_no_file(run, line):
+    flats(9).drop(columns="lift").to_csv("narrow.csv")
+    seeded_release(rents(), flats(9), "a").save("good.json")
+    seeded_release(rents(features={}), flats(9), "b").save("other.json")
+    seeded_release(rents(), flats(9), "c", privacy="simulated").save("seeded.json")
+    Path("cut.json").write_bytes(Path("good.json").read_bytes()[:500])
+    eranos.release(rents(), flats(9), party="z", epsilon=1, ledger=eranos.Ledger("spent.ledger", 1))
+    before = contents()
+    printed = run(line, status=2)
+    (message,) = printed.err.splitlines()
+    assert message.startswith("error: ")
+    assert BAD[line] in message
+    assert printed.out == ""
+    assert contents() == before
+
+
+def test_warnings_can_stop_a_release_before_its_charge(run, monkeypatch):
+    flats(50).assign(city="Bergen").to_csv("a.csv")
+    assert "'Bergen'" in run(f"{NEW} --strict", status=2).err
+    with monkeypatch.context() as terminal:
+        for stream in (sys.stdin, sys.stderr):
+            terminal.setattr(type(stream), "isatty", lambda _: True, raising=False)
+        terminal.setattr("typer.confirm", lambda *_, **__: False)
+        assert "nothing was charged" in run(NEW, status=2).err
+    assert not Path("a.ledger").exists()
+    assert "'Bergen'" in run(NEW).err
+    assert eranos.Ledger("a.ledger").spent == 1
+
+
+def test_help_loads_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "eranos", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "settle" in done.stdout
+    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pandas", "pydantic", "torch"}
+
+
+@pytest.mark.slow
+def test_the_demo_tells_the_story_and_its_commands_work(run):
+    printed = run("demo -o 'my demo'")
+    assert printed.err == ""
+    assert "not real organizations" in " ".join(printed.out.split())
+    assert [line.split()[0] for line in printed.out.splitlines()[-8:]][::7] == [
+        "size-1",
+        "size-8-up",
+    ]
+    settlement = eranos.Settlement.load("my demo/settlement")
+    assert {release.privacy for release in settlement.releases} == {"dp"}
+    assert eranos.Ledger("my demo/ledgers/size-1.ledger").spent == 2
+    steps = [shlex.split(line)[1:] for line in printed.out.splitlines() if line.startswith("  ")]
+    assert [step[0] for step in steps] == [
+        "check",
+        "release",
+        "ledger",
+        "settle",
+        "show",
+        "predict",
+        "simulate",
+    ]
+    for step in steps:
+        run(shlex.join(step))
+    assert run("demo -o 'my demo' --json")["settlement"] == settlement.to_dict()
+    assert eranos.Settlement.load("my demo/settlement").rewards == settlement.rewards

@@ -1,0 +1,27 @@
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+
+import eranos
+from helpers import rents, three_releases
+
+matplotlib.use("Agg")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=80,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return eranos.Ledger(tmp_path / "people.ledger", budget=100)
+
+
+@pytest.fixture(scope="session")
+def settlement():
+    return eranos.settle(rents(), three_releases(rents()), rng=0)

@@ -1,0 +1,102 @@
+"""Small studies and tables that the tests share."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import eranos
+from eranos.party.statistics import Selection, noised_release, summed
+from eranos.privacy.noise import seeded_sampler
+from eranos.study.encoding import Encoding
+from eranos.study.rows import RowReader, gathered
+
+UNIT_NUMBER = {"range": [-50, 50], "center": 0, "scale": 1}
+CITIES = ["Oslo", "Zürich", "São Paulo"]
+
+
+def rents(**sections):
+    """A study with a transformed target, a number and two categories."""
+    terms = {
+        "name": "rents",
+        "target": {
+            "column": "rent",
+            "transform": "log",
+            "range": [4, 10],
+            "center": 7,
+            "scale": 0.4,
+        },
+        "features": {
+            "area": {"range": [0, 200], "center": 70, "scale": 20},
+            "city": {"levels": CITIES},
+            "lift": {"levels": [0, 1]},
+        },
+    }
+    return eranos.Study.from_dict(terms | sections)
+
+
+def flats(rows, seed=0):
+    """log(rent) rises 0.01 for a square metre, 0.3 in Zürich and 0.1 with a lift."""
+    rng = np.random.default_rng(seed)
+    area = rng.normal(70, 20, rows).clip(10, 190).round(1)
+    city, lift = rng.choice(CITIES, rows), rng.integers(0, 2, rows)
+    log_rent = 6.15 + 0.01 * area + 0.3 * (city == "Zürich") + 0.1 * lift + rng.normal(0, 0.3, rows)
+    return pd.DataFrame(
+        {"rent": np.exp(log_rent).round(2), "area": area, "city": city, "lift": lift}
+    )
+
+
+def plain_study(features, **sections):
+    """Features x0, x1, ... and a target y, which the encoding leaves as they are."""
+    columns = {f"x{index}": UNIT_NUMBER for index in range(features)}
+    terms = {"name": "plain", "target": {"column": "y", **UNIT_NUMBER}, "features": columns}
+    return eranos.Study.from_dict(terms | sections)
+
+
+def plain_table(x, y):
+    return pd.DataFrame({**{f"x{index}": column for index, column in enumerate(x.T)}, "y": y})
+
+
+def encoded(study, table):
+    encoding = Encoding.of(study)
+    return gathered(RowReader(encoding, table, people=True), encoding.size)
+
+
+def exact_total(study, table):
+    """What a release sums before it adds noise."""
+    encoding = Encoding.of(study)
+    return summed(Selection(study.privacy)(RowReader(encoding, table, people=True)), encoding)
+
+
+def seeded_release(study, table, party, epsilon=1.0, rng=0, privacy="dp"):
+    """A release with repeatable noise, labeled as the real thing unless told otherwise."""
+    sampler = seeded_sampler(np.random.default_rng(rng))
+    return noised_release(
+        exact_total(study, table),
+        Encoding.of(study),
+        sampler,
+        privacy="none" if epsilon is None else privacy,
+        party=party,
+        epsilon=epsilon,
+    )
+
+
+def three_releases(study):
+    sizes = {"north": 2000, "south": 600, "west": 150}
+    return [
+        seeded_release(study, flats(rows, seed), name, rng=seed)
+        for seed, (name, rows) in enumerate(sizes.items())
+    ]
+
+
+def quietly(function, *arguments, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", eranos.EranosWarning)
+        return function(*arguments, **options)
+
+
+def kl(belief, prior):
+    """KL divergence between Gaussians, from the textbook formula."""
+    inverse, gap = np.linalg.inv(prior.covariance), belief.mean - prior.mean
+    ratio = inverse @ belief.covariance
+    return 0.5 * (np.trace(ratio) + gap @ inverse @ gap - len(gap) - np.linalg.slogdet(ratio)[1])

@@ -1,0 +1,121 @@
+import json
+import pickle
+import re
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import eranos
+from eranos import InputError, Release, Reward
+from eranos.messages.schemas import schemas
+from helpers import flats, rents, seeded_release
+
+ROOT = Path(__file__).parents[2]
+STORED = Path(__file__).with_name("format-1")
+RELEASE = seeded_release(rents(), flats(50), "a")
+FIELDS = json.loads(RELEASE.to_bytes())
+
+
+def edited(statistics=(), **changes):
+    fields = FIELDS | changes | {"statistics": FIELDS["statistics"] | dict(statistics)}
+    return json.dumps(fields).encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "cut short"),
+        (RELEASE.to_bytes()[:-40], "cut short"),
+        (RELEASE.to_bytes() * 2, "damaged"),
+        (pickle.dumps(FIELDS), "not a release"),
+        (b"[" * 100_000, "not a release"),
+        (b"[]", "not a release"),
+        (edited(kind="reward"), "its kind is 'reward'"),
+        (edited(format=2), "Upgrade eranos"),
+        (edited(seed=1), "unknown key 'seed'"),
+        (edited(epsilon=-1), "epsilon is -1"),
+        (edited(epsilon=float("nan")), "epsilon is nan"),
+        (edited(epsilon=None), "together"),
+        (edited(privacy="none"), "contradicts"),
+        (edited(terms={"name": "other"}), "do not match their hash"),
+        (edited({"gram": [[1, 2], [3]]}), "equal length"),
+        (edited({"gram": [[1, 2], [3, 4]]}), "symmetric"),
+        (edited({"gram": [[1, 2]]}), "square"),
+        (edited({"gram": [["1"]]}), "matrix of numbers"),
+        (edited({"gram": [[float("nan")]]}), "matrix of numbers"),
+        (edited({"gram": [[1e300]]}), "matrix of numbers"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_release_is_explained(tmp_path, content, message):
+    (tmp_path / "a.json").write_bytes(content)
+    with pytest.raises(InputError, match=f"a.json.*{message}"):
+        Release.load(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_release_survives_an_editor(encoding):
+    assert Release.from_bytes(json.dumps(FIELDS, sort_keys=True).encode(encoding)) == RELEASE
+
+
+def test_a_reward_with_reordered_features_or_lost_draws_is_refused(settlement):
+    fields = json.loads(settlement.rewards["west"].to_bytes())
+    with pytest.raises(InputError, match="200 draws of 5"):
+        Reward.from_bytes(json.dumps(fields | {"draws": fields["draws"][1:]}).encode())
+    fields["study"]["features"] = dict(reversed(fields["study"]["features"].items()))
+    with pytest.raises(InputError, match="reordered"):
+        Reward.from_bytes(json.dumps(fields).encode())
+
+
+def test_nothing_in_the_package_unpickles():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
+    assert "def from_bytes" in source
+    assert not re.search(r"pickle|joblib|torch\.load|np\.load|\beval\(", source)
+
+
+def test_the_committed_schemas_are_those_of_the_code():
+    committed = {
+        path.name: json.loads(path.read_bytes()) for path in (ROOT / "protocols/schemas").iterdir()
+    }
+    assert committed == {name: json.loads(text) for name, text in schemas().items()}, (
+        "run make schemas"
+    )
+
+
+def validate(kind, document):
+    jsonschema.validate(document, json.loads(schemas()[f"{kind}.schema.json"]))
+
+
+def test_every_file_of_a_settlement_fits_its_schema(settlement, tmp_path):
+    settlement.save(tmp_path)
+    documents = [
+        json.loads(p.read_bytes()) for p in [*tmp_path.rglob("*.json"), *tmp_path.rglob("reward")]
+    ]
+    for document in documents:
+        validate(document["kind"], document)
+    assert len({document["kind"] for document in documents}) == 5
+    with pytest.raises(jsonschema.ValidationError):
+        validate("release", FIELDS | {"seed": 1})
+
+
+def test_the_example_studies_load_and_fit_the_schema():
+    paths = sorted((ROOT / "protocols/studies").glob("*.toml"))
+    assert [eranos.Study.load(path).name for path in paths] == ["savings", "stays", "wages"]
+    for path in paths:
+        validate("study", tomllib.loads(path.read_text("utf-8")))
+    assert paths[0].read_bytes() == (ROOT / "src/eranos/simulation/savings.toml").read_bytes()
+
+
+def test_files_stored_in_format_1_still_open(tmp_path):
+    stored = eranos.Settlement.load(STORED / "settlement")
+    again = eranos.settle(stored.study, stored.releases)
+    assert again.values.values == pytest.approx(stored.values.values)
+    assert eranos.Predictor(stored.rewards["south"]).predict(flats(3)).shape == (3,)
+    (tmp_path / "l").write_bytes((STORED / "north.sqlite").read_bytes())
+    ledger = eranos.Ledger(tmp_path / "l")
+    assert (ledger.budget, ledger.spent) == (2, 1)
+    with pytest.warns(eranos.EranosWarning, match="made before"):
+        repeat = eranos.release(stored.study, "gone.csv", party="north", epsilon=1, ledger=ledger)
+    assert repeat == stored.releases[0]

@@ -1,0 +1,112 @@
+"""Tests of production randomness. Each raises a false alarm about once in a million runs."""
+
+import multiprocessing
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import eranos
+from eranos.privacy.noise import add_noise, secure_sampler
+from eranos.privacy.sums import SUM_STEPS, ExactSum
+from helpers import exact_total, flats, quietly, rents
+
+DRAWS = 200_000
+SCALE = 20.3 * SUM_STEPS
+
+
+def faults_of(draws):
+    """The ways in which draws differ from independent standard normal ones."""
+    tail = stats.binom(DRAWS, 2 * stats.norm.sf(3.5))
+    coordinates = np.corrcoef(draws.reshape(-1, 5).T)[np.triu_indices(5, 1)]
+    tests = {
+        "fit": stats.kstest(draws, "norm").pvalue > 2e-7,
+        "tails": tail.ppf(1e-7) <= (abs(draws) > 3.5).sum() <= tail.isf(1e-7),
+        "scale": abs(draws.std() - 1) < 0.01,
+        "correlation": abs(coordinates).max() < stats.norm.isf(1e-8) / np.sqrt(DRAWS / 5),
+    }
+    return {name for name, passed in tests.items() if not passed}
+
+
+def test_noise_has_the_declared_law():
+    assert faults_of(np.array(secure_sampler(SCALE, DRAWS)) / SCALE) == set()
+
+
+def test_the_test_of_the_law_catches_broken_samplers():
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=DRAWS)
+    assert "scale" in faults_of(0.98 * normal)
+    assert "tails" in faults_of(normal.clip(-3.4, 3.4))
+    assert "fit" in faults_of(rng.laplace(0, 0.5**0.5, DRAWS))
+    assert "correlation" in faults_of((normal + 0.05 * np.roll(normal, 1)) / np.hypot(1, 0.05))
+
+
+def test_each_entry_gets_its_scale():
+    total = ExactSum(np.zeros((3, 3), dtype=object), 7)
+    gram, count = add_noise(total, 8.0, 16.0, lambda scale, size: [round(scale)] * size)
+    assert gram == pytest.approx(np.where(np.eye(3), 8, 8 / np.sqrt(2)))
+    assert count == 7 + 8 / 4
+
+
+def test_a_real_release_carries_the_noise_that_it_states(ledger):
+    study = rents(features={"city": {"levels": list(range(40))}})
+    table = flats(100).assign(city=np.arange(100) % 40)
+    statistics = eranos.release(study, table, party="a", epsilon=1, ledger=ledger).statistics
+    noise = statistics.gram - (exact_total(study, table).gram / SUM_STEPS).astype(float)
+    # The squared Frobenius norm counts each entry above the diagonal twice, at half the variance.
+    law, observed = stats.chi2(41 * 42 // 2), (noise**2).sum() / statistics.noise_scale**2
+    assert law.ppf(5e-7) < observed < law.isf(5e-7)
+    assert observed / 2 < law.ppf(5e-7), "the bounds would not notice half the variance"
+    radius = 0.64 * 40 + 4
+    assert statistics.noise_scale == pytest.approx(np.hypot(radius, radius / 4) * 3.730631635)
+
+
+def on_grid(numbers):
+    return bool((np.asarray(numbers) * SUM_STEPS % 1 == 0).all())
+
+
+def test_outputs_lie_on_one_public_grid(ledger):
+    for rows in (50, 51):
+        made = eranos.release(rents(), flats(51)[:rows], party=f"p{rows}", epsilon=1, ledger=ledger)
+        assert on_grid(made.statistics.gram)
+        assert on_grid(made.statistics.noisy_count)
+    exact = (exact_total(rents(), flats(50)).gram / SUM_STEPS).astype(float)
+    assert not on_grid(exact + np.random.default_rng(0).normal(0, 20, exact.shape))
+
+
+def seeded_numpy_sampler(scale, size):
+    return np.random.normal(0, scale, size).round().tolist()
+
+
+def draw_after_seeding(sampler):
+    random.seed(0)
+    np.random.seed(0)
+    return tuple(sampler(SCALE, 4))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.parametrize(("sampler", "distinct"), [(secure_sampler, 4), (seeded_numpy_sampler, 1)])
+def test_seeding_and_forking_do_not_repeat_noise(sampler, distinct):
+    draws = [draw_after_seeding(sampler)]
+    for _ in range(2):
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            draws.append(pool.apply(draw_after_seeding, [sampler]))
+    assert len({*draws, draw_after_seeding(sampler)}) == distinct
+
+
+def test_restarting_does_not_repeat_noise():
+    code = "from eranos.privacy.noise import secure_sampler as s; print(s(1e12, 4))"
+    runs = {subprocess.check_output([sys.executable, "-c", code]) for _ in range(2)}
+    assert len(runs) == 2
+
+
+def test_the_same_rows_get_new_noise_in_each_release(ledger):
+    first, second = (
+        quietly(eranos.release, rents(), flats(20), party="a", epsilon=1, ledger=ledger, round=n)
+        for n in (1, 2)
+    )
+    assert (first.statistics.gram != second.statistics.gram).all()

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+from eranos import InputError, Study
+from eranos.study.encoding import Encoding
+from helpers import encoded, flats, rents
+
+AREA = {"range": [0, 200]}
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"features": {"area": {"center": 3}}}, "features.area needs a public range"),
+        ({"target": {"column": "rent"}}, "target.range is missing"),
+        ({"features": {"area": {"rnage": [0, 1]}}}, "unknown key 'rnage'; did you mean 'range'"),
+        ({"features": {"area": {"range": [5, 5]}}}, "from low to high"),
+        ({"features": {"area": {"range": [0, float("inf")]}}}, "finite"),
+        ({"features": {"area": {"range": [0, "9"]}}}, "is '9', and should be a valid number"),
+        ({"features": {"area": {"range": [1, 5000], "transform": "log"}}}, "after the log"),
+        ({"features": {"area": AREA | {"center": 900}}}, "outside its range"),
+        ({"features": {"area": AREA | {"scale": 0}}}, "greater than 0"),
+        ({"features": {"area": AREA | {"levels": [1, 2]}}}, "both levels and a range"),
+        ({"features": {"area": AREA, "Area": AREA}}, "one column twice"),
+        ({"features": {"rent": AREA}}, "one column twice"),
+        ({"features": {"city": {"levels": [1, 1.0]}}}, "'1' twice"),
+        ({"features": {"city": {"levels": ["a"]}}}, "at least 2"),
+        ({"features": {"city": {"levels": ["a", None]}}}, "must be text"),
+        ({"features": {"city": {"levels": [0, 1], "missing": [0]}}}, "as a level and as missing"),
+        ({"features": {"city": {"levels": [0, 1], "proportions": [0.5, 0.1]}}}, "sum to 1"),
+        ({"privacy": {"delta": 0}}, "privacy.delta"),
+        ({"privacy": {"max_rows": 3}}, "no unit"),
+        ({"rewards": {"rho": 2}}, "rewards.rho is 2"),
+        ({"rewards": {"utility": "cmi"}}, "given"),
+        ({"rewards": {"utility": "joy"}}, "should be 'surprise'"),
+        ({"format": 2}, "Upgrade eranos"),
+    ],
+)
+def test_bad_terms_are_explained(sections, message):
+    with pytest.raises(InputError, match=message):
+        rents(**sections)
+
+
+def test_a_study_survives_its_file(tmp_path):
+    odd = {'a.b "c"\\': {"levels": [True, 2.5, "x\ny"], "impute": "indicator"}, "área": AREA}
+    study = rents(features=odd, privacy={"unit": "who", "max_rows": 2}, model={"noise_variance": 1})
+    study.save(tmp_path / "s.toml")
+    assert Study.load(tmp_path / "s.toml") == study
+    (tmp_path / "notepad.toml").write_bytes(
+        study.to_toml().replace("\n", "\r\n").encode("utf-8-sig")
+    )
+    assert Study.load(tmp_path / "notepad.toml").encoding_hash == study.encoding_hash
+
+
+def test_broken_toml_names_its_line(tmp_path):
+    (tmp_path / "s.toml").write_text('name = "a"\n[target\n')
+    with pytest.raises(InputError, match="s.toml.*line 2"):
+        Study.load(tmp_path / "s.toml")
+
+
+@pytest.mark.parametrize(
+    ("sections", "same_encoding", "same_terms"),
+    [
+        ({"privacy": {"delta": 1e-5}, "rewards": {"rho": 0.2}, "format": 1}, True, True),
+        ({"rewards": {"rho": 0.5}}, True, False),
+        ({"name": "other"}, True, False),
+        ({"privacy": {"allow_non_private": True}}, True, False),
+        ({"privacy": {"unit": "who"}}, False, True),
+        ({"model": {"noise_variance": 0.5}}, False, True),
+        ({"features": dict(reversed(rents().to_dict()["features"].items()))}, False, True),
+    ],
+)
+def test_what_each_hash_covers(sections, same_encoding, same_terms):
+    study = rents(**sections)
+    assert (study.encoding_hash == rents().encoding_hash) == same_encoding
+    assert (study.terms_hash == rents().terms_hash) == same_terms
+
+
+@pytest.mark.parametrize("proportions", [[0.25] * 4, [0.7, 0.2, 0.09, 0.01]])
+def test_a_category_is_centered_and_white_under_its_proportions(proportions):
+    study = rents(features={"c": {"levels": list("abcd"), "proportions": proportions}})
+    table = Encoding.of(study).terms[0].code.table[:, :-1]
+    assert table @ proportions == pytest.approx(0)
+    assert (table * proportions) @ table.T == pytest.approx(np.eye(3))
+
+
+def test_the_prior_is_shared_by_column_and_then_by_dummy():
+    assert np.diag(Encoding.of(rents()).prior.covariance) == pytest.approx(
+        [0.1, 0.1, 0.05, 0.05, 0.1]
+    )
+    assert Encoding.of(rents(features={"area": AREA})).prior.covariance[0, 0] == 1
+
+
+def test_missing_features_encode_as_their_public_center():
+    features = {
+        "area": AREA | {"center": 70, "scale": 20, "impute": "indicator"},
+        "lift": {"levels": [0, 1]},
+        "floor": AREA | {"optional": True},
+    }
+    table = flats(2).assign(area=[90, None], lift=[None, 0], rent=[0, np.exp(7.4)])
+    rows = encoded(rents(features=features), table)
+    assert pytest.approx(np.array([[1, 1, 0, 0, 0], [1, 0, 1, -1, 0]])) == rows.x.T
+    assert rows.y == pytest.approx([(4 - 7) / 0.4, 1])
