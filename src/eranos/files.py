@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,11 +40,22 @@ def scratch_beside(path: Path, *, secret: bool = False) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def destination(path: PathLike) -> Path:
+    """The regular file that writing to `path` would create or replace, at the end of any links."""
+    if os.fspath(path) == "-" or (Path(path).exists() and not Path(path).is_file()):
+        raise InputError(f"{path} is a folder, a device or a stream. Give the name of a file.")
+    return Path(os.path.realpath(path))
+
+
 def write_bytes(path: PathLike, content: bytes, *, secret: bool = False) -> None:
-    """Write atomically. Only its owner can read a `secret` file."""
-    with explained(path, "write"), scratch_beside(Path(path), secret=secret) as scratch:
-        with scratch.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        scratch.replace(path)
+    """Write atomically. Only its owner can read a `secret` file; a replaced one keeps its mode."""
+    with explained(path, "write"):
+        target = destination(path)
+        with scratch_beside(target, secret=secret) as scratch:
+            with scratch.open("wb") as stream:
+                if target.exists() and not secret:
+                    shutil.copymode(target, scratch)
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            scratch.replace(target)

@@ -105,6 +105,8 @@ BAD = {
     NEW.replace("out.json", "."): "is a folder",
     NEW.replace("a.ledger", "spent.ledger"): "budget is spent",
     NEW + " --decimal x": "decimal mark",
+    NEW.replace("out.json", "narrow.csv"): "is a table",
+    NEW.replace("out.json", "-"): "a stream",
     "ledger a.csv": "not a ledger",
     "settle study.toml good.json good.json -o out": "appears twice",
     "settle study.toml good.json other.json -o out": "another study",
@@ -149,6 +151,21 @@ def test_warnings_can_stop_a_release_before_its_charge(run, monkeypatch):
     assert not Path("a.ledger").exists()
     assert "'Bergen'" in run(NEW).err
     assert eranos.Ledger("a.ledger").spent == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and modes")
+def test_an_output_goes_through_a_link_keeps_its_mode_and_spares_other_files(run, settlement):
+    settlement.save("out")
+    Path("real.csv").touch(0o600)
+    Path("link.csv").symlink_to("real.csv")
+    run("predict out/parties/west a.csv --keep city -o link.csv")
+    assert list(pd.read_csv("real.csv")) == ["city", "prediction", "low", "high"]
+    assert Path("link.csv").is_symlink()
+    assert Path("real.csv").stat().st_mode & 0o777 == 0o600
+    assert "is a reward" in run("show out/parties/west -o out/parties/north/reward", status=2).err
+    assert "is a study" in run("show out/parties/west -o study.toml", status=2).err
+    assert "whole settlement" in run("show out", status=2).err
+    assert "west took part" in run("show out/parties/west/statement.json").out
 
 
 def test_help_loads_no_numerical_library():

@@ -96,7 +96,24 @@ def test_parties_who_are_all_worth_nothing_share_equally():
 
 def test_a_party_with_no_rows_changes_nothing_for_the_others(settlement):
     result = eranos.settle(rents(), [*RELEASES, seeded_release(rents(), flats(0), "empty")])
-    assert list(result.values.values) == pytest.approx([*settlement.values.values, 0])
+    assert dict(result.values) == pytest.approx({**settlement.values, "empty": 0})
+    assert result["empty"]["reward_value"] == 0
+    said = " ".join(result.statements["empty"].summary)
+    assert "the study's prior" in said
+    assert "averaging" not in said
+
+
+def test_the_given_party_is_not_told_that_it_did_as_well_as_alone():
+    study = rents(rewards={"utility": "cmi", "given": "north"})
+    result = eranos.settle(study, three_releases(study))
+    statuses = [statement.checks[1].status for statement in result.statements.values()]
+    assert statuses == ["not-applicable", "held", "held"]
+    assert result.to_dict()["checks"][1]["status"] == "held"
+
+
+def test_an_absent_optional_column_is_not_taken_for_a_wrong_scale():
+    study = rents(features={"floor": {"range": [0, 9], "optional": True}})
+    assert eranos.settle(study, three_releases(study)).to_dict()["notes"] == []
 
 
 @pytest.mark.parametrize(
@@ -168,9 +185,14 @@ def test_settling_again_into_the_same_folder_reuses_the_draws(tmp_path, control)
     (tmp_path / "parties/west/reward").unlink()
     fresh = eranos.settle(study, releases)
     assert fresh.rewards["west"] != first.rewards["west"]
-    assert fresh.save(tmp_path).rewards == first.rewards
+    with pytest.warns(EranosWarning, match="draws are kept"):
+        assert fresh.save(tmp_path).rewards == first.rewards
     assert contents(tmp_path) == before
-    assert eranos.settle(study, releases[::-1], pot=5).save(tmp_path).rewards == first.rewards
+    assert (
+        quietly(eranos.settle(study, releases[::-1], pot=5).save, tmp_path).rewards == first.rewards
+    )
+    with pytest.warns(EranosWarning, match="pot of 5.00 stays"):
+        assert fresh.save(tmp_path).to_dict()["pot"] == 5
 
 
 def test_another_settlement_is_not_overwritten(settlement, tmp_path):

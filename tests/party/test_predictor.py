@@ -90,6 +90,32 @@ def test_scikit_learn_conventions(predictor):
     assert (predictor.fit(TEST).fit(X, Y).predict(X) == first).all()
 
 
+def test_an_array_follows_the_order_of_fit(predictor):
+    backward = X.iloc[:, ::-1]
+    assert list(predictor.fit(backward, Y).feature_names_in_) == list(backward)
+    assert (predictor.predict(backward.to_numpy()) == predictor.predict(X)).all()
+    assert predictor.coef_[0] == predictor.coefficients()["area"]["estimate"]
+
+
+def test_a_new_reward_waits_for_the_next_fit(predictor, settlement):
+    predictor.fit(OWN).set_params(reward=settlement.rewards["west"])
+    assert "north" in predictor.coefficients().source
+    assert "west" in predictor.fit(OWN).coefficients().source
+
+
+@pytest.mark.parametrize("block", [1, 2**20])
+def test_predictions_line_up_with_a_file_that_has_empty_rows(
+    predictor, tmp_path, monkeypatch, block
+):
+    monkeypatch.setattr("eranos.tables.quoting.BLOCK_CHARACTERS", block)
+    (tmp_path / "t").write_text(
+        "id,area,city,lift\n007,50.5,Oslo,1\n,,,\n\n,,,\nb,90,Oslo,1\n,,,\n"
+    )
+    frame = predictor.predict_interval(tmp_path / "t", keep=["id"])
+    assert list(frame.id) == ["007", "", "", "b"]
+    assert frame.prediction[0] < frame.prediction[1] < frame.prediction[3]
+
+
 def test_one_prediction_for_each_row_however_bad(predictor):
     table = pd.DataFrame(
         {"area": [None, 80, "big"], "city": [None, "Oslo", "Rome"], "lift": [None, 1, 1]}, [9, 4, 4]

@@ -74,6 +74,15 @@ def test_a_new_cohort_composes_in_parallel(tmp_path):
     assert ledger.spent == 1
     with pytest.raises(InputError, match="already has the cohort 'Spring'"):
         release(ledger, cohort="spring")
+    release(ledger, cohort="caf\u00e9")
+    with pytest.raises(InputError, match="already has the cohort"):
+        release(ledger, cohort="cafe\u0301")
+
+
+def test_a_repeat_but_for_the_names_case_is_not_charged(ledger):
+    release(ledger, party="VA")
+    with pytest.raises(InputError, match="for the party 'VA'"):
+        release(ledger, party="va")
 
 
 @pytest.mark.parametrize("privacy", [{"delta": 1e-6}, {"unit": "tenant"}])

@@ -44,6 +44,7 @@ def test_the_survey_fails_the_same_test_under_overwhelming_noise():
     result = survey(0.001)
     assert faults_of(result) == {"near the pooled fit", "the smallest gain"}
     assert result.to_dataframe().gain.max() < 0.002, "a worthless reward must gain nothing"
+    assert "join" not in set(result.to_dataframe().verdict)
 
 
 def test_a_column_a_mapping_and_arrays_give_one_result():
@@ -51,7 +52,8 @@ def test_a_column_a_mapping_and_arrays_give_one_result():
     stacked = pd.concat([PARTIES[name].assign(Site=name) for name in reversed(PARTIES)])
     arrays = {name: (t.drop(columns="rent").to_numpy(), t.rent) for name, t in PARTIES.items()}
     assert simulate(stacked, by="site").to_dict() == simulate(arrays).to_dict() == expected
-    assert simulate(rng=1).total != expected["total"]
+    assert simulate(epsilon=pd.Series(2, list(PARTIES))).to_dict() == expected
+    assert simulate(rng=np.random.RandomState(0)).total != expected["total"]
     assert (expected["privacy"], expected["parties"][0]["train_rows"]) == ("simulated", 630)
 
 

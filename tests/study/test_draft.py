@@ -24,7 +24,7 @@ def test_a_draft_reads_its_own_example_without_complaint(tmp_path):
     assert list(study.features) == ["area", "city", "lift", "floor", "dose"]
     assert study.features["city"].levels == ("Oslo", "São Paulo", "Zürich")
     assert study.features["lift"].levels == (0, 1)
-    assert study.features["floor"].missing == ("?",)
+    assert study.features["floor"].missing == study.target.missing == ("?",)
     assert study.features["area"].center == pytest.approx(table.area.mean(), abs=1)
     report = eranos.check(study, tmp_path / "t.csv")
     assert report.warnings == ()

@@ -78,7 +78,7 @@ def test_gzip(write):
     assert_reads_as_clean(write(gzip.compress(CLEAN.encode()), "table.csv.gz"))
 
 
-@pytest.mark.parametrize("content", [BODY, BODY.replace(",", ";"), BODY.encode("utf-8-sig")])
+@pytest.mark.parametrize("content", [BODY, BODY.replace(",", ";"), BODY.encode("utf-8-sig"), CLEAN])
 def test_a_file_without_a_header(write, content):
     assert_reads_as_clean(TableFile(write(content), columns=HEADER.split(",")))
 
@@ -88,6 +88,8 @@ def test_a_file_without_a_header(write, content):
     [
         TABLE.astype(str),
         TABLE.astype(object),
+        TABLE.astype({"area": ">f8", "lift": ">i4"}),
+        TABLE.set_index("city"),
         TABLE.convert_dtypes(),
         TABLE.astype({"city": "category", "lift": bool}),
         TABLE.rename(columns=str.title).set_axis([7] * 30),
@@ -104,6 +106,7 @@ REFUSED = {
     "is empty": "\n",
     "quote on line 32": CLEAN + '900,5"0,Oslo,1\n' + BODY,
     "unclosed quote on line 32": CLEAN + '900,50,"Oslo,1\n' + BODY,
+    "quote on line 2 opens a cell": HEADER + '\n9,5,Oslo,"\n' + BODY + '9,5,Oslo,"\n',
     "Line 32 .* 5 cells where 4": CLEAN + "900,50,5,Oslo,1\n",
     "'1,234' in column 'rent' may be 1234 or 1.234.*--decimal": HEADER + '\n"1,234",50,Oslo,1\n',
     "ambiguous decimal mark: '1.234'": "rent;area;city;lift\n1.234;50;Oslo;1\n",
@@ -129,7 +132,8 @@ def test_doubt_is_refused_before_any_charge(write, ledger, message):
         ("t.csv.gz", gzip.compress(CLEAN.encode())[:-30], {}, "cut short"),
         ("t.csv", CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "not utf-8 text"),
         ("t.csv", CLEAN, {"encoding": "klingon"}, "no encoding 'klingon'"),
-        ("t.csv", CLEAN, {"columns": HEADER.split(",")}, "header of its own"),
+        ("t.csv", CLEAN, {"columns": HEADER.split(",")[::-1]}, "header in another order"),
+        ("t.csv", BODY + "900,50,Oslo,1,\n", {"columns": HEADER.split(",")}, "5 cells where 4"),
         ("t.csv", BODY, {"columns": ["rent", "area"]}, "2 names, and line 1 .* has 4 cells"),
         ("t.csv", BODY + "900,50\n", {"columns": HEADER.split(",")}, "2 cells where 4"),
     ],
@@ -160,6 +164,12 @@ def test_missing_and_unreadable_cells_are_counted_apart(write):
     assert (column["missing"], column["unreadable"], column["clipped"]) == (45, 15, 5)
     assert column["mean"] == pytest.approx(140)
     assert "'tall'" in report.warnings[0]
+
+
+def test_a_missing_code_may_have_a_decimal_comma(write):
+    study = rents(features={"area": {"range": [0, 200], "missing": ["-99,9"]}})
+    column = eranos.check(study, write("rent;area\n900;-99,9\n900;3,5\n")).columns["area"]
+    assert (column["missing"], column["mean"]) == (1, pytest.approx(3.5))
 
 
 def test_a_short_row_is_padded_and_reported(write):

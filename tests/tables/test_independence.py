@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from eranos import InputError, TableFile
 from eranos.tables import quoting
 from eranos.tables.cells import number
+from eranos.tables.opening import open_table
+from eranos.tables.source import Wanted
 from helpers import encoded, plain_study, rents
 
 ODD = ["", "NA", "nan", "inf", "1e999", "TRUE", "0x10", "1_0", "+1.5", "1.", ".5", " 2 ", "\ufeff7"]
@@ -40,6 +42,7 @@ def assert_others_unchanged(before, after):
     st.sampled_from(["utf-8", "cp1252"]),
 )
 @example([["1", "1.234", "Oslo"]], ['"1,5"', "1"], 0, ",", 1, "utf-8")
+@example([["1", "\uff11\uff0c\uff12\uff13\uff14", "1"]], ['"1,5"', "1"], 1, ",", 1, "utf-8")
 @example([["1", "1", "Zürich"]], ["1", "1", "Zürich"], 1, ",", 1, "cp1252")
 def test_in_a_file(tmp_path, monkeypatch, rows, extra, at, delimiter, block, encoding):
     monkeypatch.setattr(quoting, "BLOCK_CHARACTERS", block)
@@ -61,6 +64,24 @@ VALUES = st.sampled_from([1, 0, 2.5, 1e308, np.nan, np.inf, None, True, "1", "1.
 def test_in_a_frame_whose_dtypes_change(rows):
     before, after = (pd.DataFrame(part, columns=["y", "x", "city"]) for part in (rows[1:], rows))
     assert as_lists(after)[1:] == as_lists(before)
+
+
+@pytest.mark.parametrize(
+    ("ids", "extra", "dtype"),
+    [
+        ([10**17, 10**17 + 1], None, "category"),
+        ([10**17, 10**17 + 1], None, "Int64"),
+        (["2020-01-01", "2021-01-01"], "2020-01-01 09:30", "datetime64[s]"),
+        ([b"\xe9", "\udce9"], 1.5, object),
+    ],
+)
+def test_a_frames_cell_has_the_same_text_whatever_else_its_column_holds(ids, extra, dtype):
+    def texts(values):
+        frame = pd.DataFrame({"id": pd.Series(values, dtype=object).astype(dtype)})
+        return next(open_table(frame, Wanted(["id"])).chunks(())).cells["id"].to_pylist()
+
+    assert texts([*ids, extra])[:2] == texts(ids)
+    assert len(set(texts(ids))) == 2
 
 
 @settings(max_examples=300)

@@ -8,6 +8,7 @@ from typer import Argument, Option
 import eranos
 from eranos.cli import options
 from eranos.cli.output import report
+from eranos.errors import InputError
 
 
 def settle(
@@ -34,8 +35,7 @@ def settle(
 ) -> None:
     """Value the releases, and write each party's reward."""
     terms = eranos.Study.load(study)
-    paths = [path for given in releases for path in (sorted(given.glob("*.json")) or [given])]
-    loaded = [eranos.Release.load(path) for path in paths]
+    loaded = [eranos.Release.load(path) for given in releases for path in _files(given)]
     settlement = eranos.settle(terms, loaded, pot=pot, amended=amended).save(output)
     text = (
         f"Send each party its own folder under {output / 'parties'} and nothing else: whoever "
@@ -44,3 +44,11 @@ def settle(
     if settlement.coefficients:
         text += f" The table to publish is {output / 'coefficients.csv'}."
     report(as_json, settlement.to_dict(), settlement, text)
+
+
+def _files(given: Path) -> list[Path]:
+    if not given.is_dir():
+        return [given]
+    if files := sorted(path for path in given.glob("*.json") if path.name != "settlement.json"):
+        return files
+    raise InputError(f"{given} holds no .json files. Put the releases there, or name each one.")

@@ -1,6 +1,8 @@
 """Printing, and guarding the files that a command writes."""
 
 import json
+import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,7 +10,9 @@ from typing import Any
 
 from eranos.display.text import paragraph, printable
 from eranos.errors import InputError
-from eranos.files import explained, scratch_beside
+from eranos.files import destination, explained, scratch_beside
+
+_KINDS = {".toml": "study", **dict.fromkeys((".csv", ".tsv", ".data", ".gz"), "table")}
 
 
 def complain(kind: str, message: object) -> None:
@@ -23,22 +27,29 @@ def report(as_json: bool, fields: Mapping[str, Any], *parts: object) -> None:
         print(*(paragraph(part) if isinstance(part, str) else part for part in parts), sep="\n\n")
 
 
-def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
-    """Find out, before any work or charge, that `path` can be written and destroys no input."""
+def check_output(path: Path, kind: str, inputs: Iterable[Path | None]) -> None:
+    """Find out, before any work or charge, that a `kind` of file can safely go to `path`."""
     with explained(path, "write"):
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is a folder or a device. Give -o the name of a file.")
+        target = destination(path)
         for source in filter(None, inputs):
-            both = path.exists() and source.exists()
-            if path.resolve() == source.resolve() or (both and path.samefile(source)):
-                raise InputError(
-                    f"{path} is an input and would be overwritten. Give -o another name."
-                )
-        if path.exists():
-            with path.open("rb") as stream:
-                if stream.read(15) == b"SQLite format 3":
-                    raise InputError(f"{path} is a ledger or a database. Give -o another name.")
+            both = target.exists() and source.exists()
+            if target == Path(os.path.realpath(source)) or (both and target.samefile(source)):
+                raise InputError(f"{path} is an input and would be overwritten. Change -o.")
+        if target.exists() and (found := _kind_of(target)) not in (None, kind):
+            raise InputError(f"{path} is a {found} and would be overwritten. Change -o.")
         # Probing the nearest folder that exists leaves nothing behind if the command then fails.
-        nearest = next(folder for folder in path.absolute().parents if folder.exists())
-        with scratch_beside(nearest / path.name):
+        nearest = next(folder for folder in target.parents if folder.exists())
+        if not nearest.is_dir():
+            raise InputError(f"Cannot write {path}: {nearest.name} is a file. Change -o.")
+        with scratch_beside(nearest / target.name):
             pass
+
+
+def _kind_of(path: Path) -> str | None:
+    with path.open("rb") as stream:
+        start = stream.read(64)
+    if start.startswith(b"SQLite format 3"):
+        return "ledger"
+    if message := re.match(rb'\{\s*"kind": "(\w+)"', start):
+        return message[1].decode()
+    return _KINDS.get(path.suffix.lower()) if start else None

@@ -74,7 +74,8 @@ def release(
     terms = eranos.Study.load(study)
     table = options.table(data, columns, encoding, decimal, delimiter)
     book = None if ledger is None else eranos.Ledger(ledger, budget, defer=True)
-    check_output(output, [study, data, ledger])
+    check_output(output, "release", [study, data, ledger])
+    new = book is not None and not book.path.exists()
     before = book.to_dict()["releases"] if book else []
     made = eranos.release(
         terms, table, party=party, epsilon=epsilon, ledger=book, cohort=cohort, round=round,
@@ -95,7 +96,8 @@ def release(
             f" It is private at epsilon {epsilon:g} and delta {made.delta:g}. The ledger has spent "
             f"{state['spent']:.4g} of {state['budget']:g}."
         )
-    report(as_json, fields, text)
+    notice = f"Started a new ledger, {ledger}. Use it for every release about these people."
+    report(as_json, fields, text, *[notice] * new)
 
 
 def ledger(
@@ -120,14 +122,22 @@ def show(
     delimiter: options.Delimiter = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show a reward's coefficients, in the columns' own units."""
+    """Show a reward's coefficients, in the columns' own units.
+
+    Given a party's folder, it shows the statement too.
+    """
+    from eranos.messages.statement import FILE_NAME as STATEMENT
+    from eranos.messages.statement import Statement
+
+    reward = reward.parent if reward.name == STATEMENT else reward
     predictor = _predictor(reward, output, [own_data])
     if own_data:
         predictor.fit(options.table(own_data, columns, encoding, decimal, delimiter))
     result = predictor.coefficients(level=level)
     if output:
         result.save(output)
-    report(as_json, result.to_dict(), result, *([f"Wrote {output}."] if output else []))
+    statement = [Statement.load(reward / STATEMENT)] if (reward / STATEMENT).is_file() else []
+    report(as_json, result.to_dict(), *statement, result, *[f"Wrote {output}."] * bool(output))
 
 
 def predict(
@@ -135,6 +145,9 @@ def predict(
     data: options.DataPath,
     output: Annotated[Path, Option("-o", "--output", metavar="CSV", help="The predictions.")],
     own_data: options.OwnData = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="Copy a column, such as an id. Repeatable.")
+    ] = None,
     level: options.Level = 0.9,
     columns: options.Columns = None,
     encoding: options.Encoding = None,
@@ -147,7 +160,7 @@ def predict(
     table = options.table(data, columns, encoding, decimal, delimiter)
     if own_data:
         predictor.fit(replace(table, path=own_data))
-    frame = predictor.predict_interval(table, level=level)
+    frame = predictor.predict_interval(table, level=level, keep=keep or ())
     write_bytes(output, csv_bytes(list(frame.columns), frame.itertuples(index=False)))
     fields = {"file": str(output), "rows": len(frame), "level": level, "privacy": "none"}
     text = (
@@ -161,5 +174,5 @@ def predict(
 def _predictor(reward: Path, output: Path | None, inputs: list[Path | None]) -> "eranos.Predictor":
     loaded = eranos.Reward.load(reward)
     if output:
-        check_output(output, [reward, reward / "reward" if reward.is_dir() else None, *inputs])
+        check_output(output, "table", inputs)
     return eranos.Predictor(loaded)

@@ -58,7 +58,7 @@ def init(
 
     Ranges taken from private rows void the privacy guarantee.
     """
-    check_output(output, [example])
+    check_output(output, "study", [example])
     if output.exists():
         raise InputError(f"{output} exists, and may hold your edits. Remove it, or change -o.")
     table = options.table(example, columns, encoding, decimal, delimiter)
@@ -94,15 +94,15 @@ def simulate(
     """Try a collaboration on held-out splits of one table. Not private."""
     terms = eranos.Study.load(study)
     if output:
-        for name in ("simulation.json", "repeats.csv"):
-            check_output(output / name, [study, data])
+        check_output(output / "simulation.json", "simulation", [study, data])
+        check_output(output / "repeats.csv", "table", [study, data])
     result = eranos.simulate(
         terms, options.table(data, columns, encoding, decimal, delimiter), by=by,
         epsilon=_epsilons(epsilon), method=method, repeats=repeats, rng=seed, progress=True,
     )  # fmt: skip
     if output:
         result.save(output)
-    report(as_json, result.to_dict(), result, *([f"Wrote {output}."] if output else []))
+    report(as_json, result.to_dict(), result, *[f"Wrote {output}."] * bool(output))
 
 
 def _epsilons(given: list[str]) -> dict[str | None, float]:

@@ -1,7 +1,7 @@
 """The display that every result shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -65,6 +65,15 @@ class Result(ABC):
 
         view = self._view()
         return pd.DataFrame(list(view.rows), columns=list(view.columns)).set_index(view.columns[0])
+
+    def __getitem__(self, name: str) -> Any:
+        """One row of the result's table."""
+        view = self._view()
+        return dict({row[view.columns[0]]: row for row in view.rows}[name])
+
+    def __iter__(self) -> Iterator[str]:
+        view = self._view()
+        return (row[view.columns[0]] for row in view.rows)
 
     def __repr__(self) -> str:
         return self._view().text()

@@ -18,6 +18,11 @@ def printable(text: object) -> str:
     )
 
 
+def folded(name: str) -> str:
+    """What is the same in two names that a reader, or a file system, would take for one."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     """A number with its noun.
 

@@ -36,8 +36,9 @@ class Values(Result):
     def __getitem__(self, player: str) -> float:
         return float(dict(zip(self.players, self.values, strict=True))[player])
 
-    def __contains__(self, player: object) -> bool:
-        return player in self.players
+    def keys(self) -> tuple[str, ...]:
+        """The players, so that `dict(values)` works."""
+        return self.players
 
     @property
     def shares(self) -> Floats:

@@ -40,8 +40,10 @@ def scale_findings(releases: Sequence[Statistics], encoding: Encoding) -> Iterat
             fault = f"lies well {'above' if total > 0 else 'below'} its center of {code.center:g}"
         elif squares - slack > widest * rows:
             fault = f"varies far more than its scale of {code.scale:g}"
+        elif code is not encoding.target and encoding.study.features[code.name].optional:
+            continue  # an absent column sits at its center
         elif squares + _STANDARD_ERRORS * np.sqrt(weights**2 @ noise) < NARROWEST**2 * rows:
-            fault = f"varies far less than its scale of {code.scale:g}"
+            fault = f"varies far less than its scale of {code.scale:g}, or is mostly missing"
         else:
             continue
         yield (

@@ -1,12 +1,11 @@
 """Which releases a settlement may be built on."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
-from eranos.display.text import quoted
+from eranos.display.text import folded, quoted
 from eranos.errors import InputError
 from eranos.games.exact import MAX_PLAYERS
 from eranos.messages.base import PrivacyLabel
@@ -35,12 +34,11 @@ def check_parties(names: Sequence[str]) -> None:
     if not 1 <= len(names) <= MAX_PLAYERS:
         raise InputError(
             f"There are {len(names):,} parties, and exact Shapley values are computed for 1 to "
-            f"{MAX_PLAYERS}. "
-            + ("Settle them in smaller groups." if names else "Give at least one.")
+            f"{MAX_PLAYERS}. " + ("Group them into fewer." if names else "Give at least one.")
         )
     seen: dict[str, str] = {}
     for name in names:
-        key = unicodedata.normalize("NFC", name).casefold()
+        key = folded(name)
         if seen.get(key) == name:
             raise InputError(f"The party {name!r} appears twice. Give one release for each party.")
         if key in seen:

@@ -7,6 +7,7 @@ import numpy as np
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence, Gaussian, combined, posterior
+from eranos.errors import InputError
 from eranos.games import Values, shapley
 from eranos.inference.statistics import evidence_from
 from eranos.messages.release import Release
@@ -42,7 +43,7 @@ class Appraisal:
 def appraise(encoding: Encoding, releases: Sequence[Release]) -> Appraisal:
     terms = encoding.study.rewards
     ordered = sorted(releases, key=lambda release: release.party)
-    evidence = {release.party: evidence_from(release.statistics, encoding) for release in ordered}
+    evidence = {release.party: _evidence(release, encoding) for release in ordered}
     if terms.utility == "surprise":
         game = surprise(evidence, prior=encoding.prior)
     else:
@@ -71,6 +72,16 @@ def earned(appraisal: Appraisal, rng: np.random.Generator) -> list[tuple[Gaussia
     kappas = [controls.solve_kappa(worth, stops, target) for target in appraisal.targets]
     beliefs = [posterior(prior, path.at(kappa)) for kappa in kappas]
     return list(zip(beliefs, worth(np.array(kappas)).tolist(), strict=True))
+
+
+def _evidence(release: Release, encoding: Encoding) -> Evidence:
+    try:
+        return evidence_from(release.statistics, encoding)
+    except (InputError, np.linalg.LinAlgError):
+        raise InputError(
+            f"The release of {release.party!r} holds statistics that no table could give. "
+            "Ask the party for it again."
+        ) from None
 
 
 def _snapped(nats: Floats) -> Floats:

@@ -15,7 +15,11 @@ _LABELS: dict[PrivacyLabel, str] = {
 
 
 def party_checks(
-    own: Account, accounts: Sequence[Account], total: float, privacy: PrivacyLabel
+    own: Account,
+    accounts: Sequence[Account],
+    total: float,
+    privacy: PrivacyLabel,
+    given: str | None,
 ) -> tuple[Check, ...]:
     """The checks as one party sees them. They name no other party."""
     overtaken = [
@@ -24,7 +28,7 @@ def party_checks(
         if other.value < own.value - _TOLERANCE
         and other.reward_value > own.reward_value + _TOLERANCE
     ]
-    return (
+    checks = (
         _check(
             "target met",
             _close(own.reward_value, own.target_value),
@@ -53,6 +57,20 @@ def party_checks(
         ),
         *_common_checks(accounts, total, privacy),
     )
+    # Both would hold as 0 against 0, which says nothing.
+    moot = {}
+    if own.name == given:
+        moot["individual rationality"] = (
+            "The study takes this release as given, and pays nothing for it."
+        )
+    if not total:
+        moot["someone gets the full model"] = (
+            "The releases add nothing, so every reward is the prior."
+        )
+    return tuple(
+        Check(name=c.name, status="not-applicable", detail=moot[c.name]) if c.name in moot else c
+        for c in checks
+    )
 
 
 def settlement_checks(
@@ -62,7 +80,7 @@ def settlement_checks(
     merged = []
     for same in zip(*by_party, strict=True):
         failed = {a.name: c for a, c in zip(accounts, same, strict=True) if c.status == "failed"}
-        check = next(iter(failed.values()), same[0])
+        check = next(iter(failed.values()), min(same, key=lambda c: c.status != "held"))
         if 0 < len(failed) < len(accounts):
             check = check.model_copy(update={"detail": f"For {quoted(failed)}: {check.detail}"})
         merged.append(check)

@@ -17,13 +17,16 @@ from eranos.mediator.settlement import Settlement
 from eranos.mediator.settling import paid, published
 from eranos.messages.base import FORMAT
 from eranos.messages.release import Release
-from eranos.messages.reward import FILE_NAME, Reward
+from eranos.messages.reward import FILE_NAME as REWARD
+from eranos.messages.reward import Reward
+from eranos.messages.statement import FILE_NAME as STATEMENT
 from eranos.messages.statement import Secret, Statement, Summary
 from eranos.study.encoding import Encoding
+from eranos.study.findings import warn
 from eranos.study.records import digest
 from eranos.study.terms import Study
 
-_SUMMARY, _COEFFICIENTS, _STATEMENT = "settlement.json", "coefficients.csv", "statement.json"
+_SUMMARY, _COEFFICIENTS = "settlement.json", "coefficients.csv"
 _SECRET, _STUDY = "audit/secret.json", "audit/study.toml"
 
 
@@ -32,17 +35,24 @@ def save(settlement: Settlement, folder: PathLike) -> Settlement:
     with explained(folder, "write to"):
         seed = _stored_seed(root, inputs) or settlement._seed
         (root / "audit").mkdir(mode=0o700, parents=True, exist_ok=True)
-    if seed != settlement._seed:
+        old_pot = Summary.load(root / _SUMMARY).pot if (root / _SUMMARY).exists() else None
+    pot = old_pot if settlement._summary.pot is None else settlement._summary.pot
+    if (seed, pot) != (settlement._seed, settlement._summary.pot):
+        notice = f"{root} already holds this settlement, so its draws are kept."
+        if old_pot is not None:
+            change = "stays" if pot == old_pot else f"becomes {pot:,.2f}"
+            notice += f" Its pot of {old_pot:,.2f} {change}."
+        warn([notice])
         appraisal = appraise(Encoding.of(settlement.study), settlement.releases)
-        settlement = paid(appraisal, settlement.releases, settlement._summary.pot, seed)
+        settlement = paid(appraisal, settlement.releases, pot, seed)
     # The seed goes first, so that an interrupted run cannot hand out a second set of draws.
     secret = Secret(kind="secret", format=FORMAT, inputs_hash=inputs, seed=seed)
     write_bytes(root / _SECRET, secret.to_bytes(), secret=True)
     settlement.study.save(root / _STUDY)
     for release in settlement.releases:
         release.save(_release_path(root, release.party))
-        settlement.rewards[release.party].save(_party_folder(root, release.party) / FILE_NAME)
-        settlement.statements[release.party].save(_party_folder(root, release.party) / _STATEMENT)
+        settlement.rewards[release.party].save(_party_folder(root, release.party) / REWARD)
+        settlement.statements[release.party].save(_party_folder(root, release.party) / STATEMENT)
     if settlement.coefficients:
         settlement.coefficients.save(root / _COEFFICIENTS)
     settlement._summary.save(root / _SUMMARY)
@@ -63,8 +73,8 @@ def load(folder: PathLike) -> Settlement:
     coefficients = None
     if study.rewards.publish:
         coefficients = published(appraise(Encoding.of(study), releases), summary.privacy)
-    rewards = {name: Reward.load(_party_folder(root, name) / FILE_NAME) for name in names}
-    statements = {name: Statement.load(_party_folder(root, name) / _STATEMENT) for name in names}
+    rewards = {name: Reward.load(_party_folder(root, name) / REWARD) for name in names}
+    statements = {name: Statement.load(_party_folder(root, name) / STATEMENT) for name in names}
     return Settlement(study, releases, rewards, statements, coefficients, summary, secret.seed)
 
 

@@ -60,7 +60,8 @@ class Settlement(Result):
         """Write the settlement, and return it as it was written.
 
         If the folder already holds a settlement of the same study and releases, its draws are
-        kept, because a second set would tell a party more than it earned. Any other is refused.
+        kept with a warning, because a second set would tell a party more than it earned. So is
+        its pot, unless there is a new one. A folder with any other settlement is refused.
         """
         from eranos.mediator.folder import save
 

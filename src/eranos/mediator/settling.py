@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from eranos.study.terms import Study, checked_study
 
 def settle(
     study: Study,
-    releases: Iterable[Release],
+    releases: Iterable[Release] | Mapping[str, Release],
     *,
     pot: Amount | None = None,
     amended: bool = False,
@@ -45,6 +45,7 @@ def settle(
     reward's grading. By default the seed is secret.
     """
     encoding = Encoding.of(checked_study(study))
+    releases = releases.values() if isinstance(releases, Mapping) else releases
     releases = [releases] if isinstance(releases, Release) else list(releases)
     admit(encoding, releases, amended=amended, allow_simulated=allow_simulated)
     pot = None if pot is None else cents_in(pot) / 100
@@ -147,7 +148,7 @@ def _written_up(
                 *remarks[own.name],
                 *doubts,
             ),
-            checks=party_checks(own, accounts, appraisal.total, privacy),
+            checks=party_checks(own, accounts, appraisal.total, privacy, study.rewards.given),
             **common,
             **own.model_dump(),
         )

@@ -18,13 +18,16 @@ _MEASURES = {
 _CONTROLS = {
     "temper": (
         "Rewards are graded by tempering, which mainly widens their uncertainty: averaging the "
-        "draws recovers most of the full model's point estimate, whatever a party's share."
+        "draws recovers most of the full model's point estimate, even for a small share."
     ),
     "thin": (
         "Rewards are graded by thinning, which removes information: averaging the draws recovers "
         "only the estimate that this reward is worth."
     ),
 }
+_PRIOR_ONLY = (
+    "A reward worth nothing is the study's prior: its coefficients say nothing about anyone's rows."
+)
 NOBODY_EARNS = "No party has a positive value, so the shares are equal."
 
 
@@ -45,7 +48,7 @@ def remarks(appraisal: Appraisal, releases: Sequence[Release]) -> Mapping[str, l
                 "zero. That takes more rows or a larger epsilon."
             )
         if name == terms.given:
-            yield "The study takes this release as given, so its own value is 0 by definition."
+            yield "The study takes this release as given: its value is 0, its reward the prior."
         if values.values[index] < 0:
             yield f"The value is negative, {values.values[index]:.3g} nats, and counts as 0."
         if appraisal.alone[index] > appraisal.total * (1 + 1e-9):
@@ -79,7 +82,7 @@ def summary(
     )
     if pot is not None:
         yield f"Your part of the pot of {pot:,.2f} is {own.payment:,.2f}."
-    yield _CONTROLS[study.rewards.control]
+    yield _CONTROLS[study.rewards.control] if own.reward_value else _PRIOR_ONLY
     if study.rewards.publish:
         yield "The study publishes the full model's coefficients, so anyone can read its estimates."
     if amendments:

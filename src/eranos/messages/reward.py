@@ -41,6 +41,11 @@ class Reward(Message):
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a reward from its file, or from the party's folder that holds it."""
+        if Path(path, "parties").is_dir():
+            raise InputError(
+                f"{path} is a whole settlement. Give one party's folder, under "
+                f"{Path(path, 'parties')}."
+            )
         return super().load(Path(path, FILE_NAME) if Path(path).is_dir() else path)
 
     def __repr__(self) -> str:

@@ -6,6 +6,8 @@ from eranos.display.text import paragraph
 from eranos.messages.base import Hash, Message, PrivacyLabel
 from eranos.study.records import Count, Name, Record
 
+FILE_NAME = "statement.json"
+
 Status = Literal["held", "failed", "taken-on-trust", "not-applicable"]
 
 

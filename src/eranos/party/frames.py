@@ -1,18 +1,22 @@
 """Take rows the way scikit-learn users give them: X, and perhaps y apart."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.study.terms import Study
 from eranos.tables.names import name_key
-from eranos.tables.source import Table, TableFile
+from eranos.tables.opening import open_table
+from eranos.tables.source import Table, TableFile, Wanted
 
 
-def as_table(study: Study, x: Any, y: Any = None) -> Table:
-    """A bare array has the study's features in order. `y` is matched to the rows by position."""
+def as_table(study: Study, x: Any, y: Any = None, *, order: Sequence[str] | None = None) -> Table:
+    """A bare array has the features in `order`, or the study's. `y` is matched by position."""
+    names = list(study.features if order is None else order)
     if isinstance(x, TableFile | str | os.PathLike):
         if y is not None:
             raise InputError("A file must hold its own target column. Leave y out.")
@@ -23,12 +27,12 @@ def as_table(study: Study, x: Any, y: Any = None) -> Table:
     if not isinstance(x, pd.DataFrame):
         # As objects, so that numbers beside text are not turned into text of a fixed width.
         array = x if isinstance(x, np.ndarray) else np.array(x, dtype=object)
-        if array.ndim != 2 or array.shape[1] != len(study.features):
+        if array.ndim != 2 or array.shape[1] != len(names):
             raise InputError(
-                f"X has shape {array.shape}, and the study has {len(study.features)} features. "
-                "Give a DataFrame, or an array with one column for each, in the study's order."
+                f"X has shape {array.shape}, and there are {len(names)} features. Give a "
+                f"DataFrame, or an array with these columns: {quoted(names, limit=20)}."
             )
-        x = pd.DataFrame(array, columns=list(study.features))
+        x = pd.DataFrame(array, columns=names)
     if y is None:
         return x
     target, name = np.asarray(y), study.target.column
@@ -37,3 +41,18 @@ def as_table(study: Study, x: Any, y: Any = None) -> Table:
     frame = x.loc[:, [name_key(str(column)) != name_key(name) for column in x.columns]].copy()
     frame[name] = target.ravel()
     return frame
+
+
+def feature_order(study: Study, x: Any) -> list[str]:
+    """The study's features in the order that a DataFrame has them, or else in its own."""
+    if not hasattr(x, "iloc"):
+        return list(study.features)
+    features = {name_key(name): name for name in study.features}
+    return [features[key] for column in x.columns if (key := name_key(str(column))) in features]
+
+
+def text_columns(table: Table, names: Sequence[str]) -> dict[str, list[Any]]:
+    """Columns as they were written, with a cell for each row that gets a prediction."""
+    source = open_table(table, Wanted(names, aligned=True))
+    chunks = list(source.chunks(()))
+    return {name: [cell for c in chunks for cell in c.cells[name].to_pylist()] for name in names}

@@ -23,14 +23,15 @@ from eranos.privacy.noise import secure_sampler
 from eranos.privacy.sums import ExactSum
 from eranos.study.encoding import Encoding
 from eranos.study.findings import warn
-from eranos.study.records import checked_name
+from eranos.study.records import checked_count, checked_name
 from eranos.study.rows import RowReader
 from eranos.study.terms import Study, checked_study
 from eranos.tables.source import Table
 
 _REPEAT = (
-    "This release was made before, so the ledger's copy is returned: the data was not read and "
-    "nothing was charged. To release other people, give them a new cohort."
+    "This release was made before, at {time}, so the ledger's copy is returned: the data was not "
+    "read and nothing was charged. A corrected table of the same people needs a new --round and a "
+    "new charge; other people need a new --cohort."
 )
 _EXACT = "This release has no noise and is not private: it shows exact sums over the rows."
 
@@ -61,8 +62,7 @@ def release(
     encoding = Encoding.of(checked_study(study))
     party, cohort = checked_name(party, "party"), checked_name(cohort, "cohort")
     check_method(method)
-    if type(round) is not int or not 1 <= round <= 10**6:
-        raise InputError(f"The round is {round!r}. Give a whole number from 1 to a million.")
+    round = checked_count(round, "round")
 
     if epsilon == math.inf:
         _check_exact(study, ledger)
@@ -85,8 +85,8 @@ def release(
     request = Request(study.encoding_hash, party, cohort, round, method, epsilon)
     cost = Cost(Event(noise_multiplier(epsilon, delta)), study.privacy.unit, delta)
     if stored := preflight(ledger, request, cost):
-        warn([_REPEAT])
-        return Release.from_bytes(stored)
+        warn([_REPEAT.format(time=stored.time)])
+        return Release.from_bytes(stored.release)
 
     total, findings = _read(encoding, data)
     warn(findings)

@@ -49,7 +49,7 @@ def noise_multiplier(epsilon: float, delta: float) -> float:
     >>> round(noise_multiplier(1.0, 1e-5), 6)
     3.730632
     """
-    # The margin lets a release whose epsilon equals the budget fit in it despite rounding.
+    # The margin keeps the epsilon that a ledger derives from this from exceeding the one asked for.
     return _least(lambda multiplier: _delta(epsilon, multiplier) <= delta) * _MARGIN
 
 

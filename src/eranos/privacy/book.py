@@ -1,7 +1,8 @@
 """What a ledger holds, and the rules for adding to it. Nothing here touches a disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from eranos.display.text import folded
 from eranos.errors import BudgetError, InputError
 from eranos.privacy.accounting import Event, composed_epsilon, remaining_epsilon
 
@@ -52,8 +53,8 @@ class Book:
         costs = [c.cost for c in self.charges if c.request.cohort == cohort] + list(more)
         return composed_epsilon([cost.event for cost in costs], costs[0].delta) if costs else 0.0
 
-    def find(self, request: Request) -> bytes | None:
-        return next((c.release for c in self.charges if c.request == request), None)
+    def find(self, request: Request) -> Charge | None:
+        return next((charge for charge in self.charges if charge.request == request), None)
 
     def next_sequence(self, request: Request) -> int:
         """Number a party's releases within one study, so that they tell of no other study."""
@@ -69,12 +70,23 @@ class Book:
                 "[privacy] terms, or use another ledger if these are other people."
             )
         for cohort in self.cohorts:
-            if cohort != request.cohort and cohort.casefold() == request.cohort.casefold():
+            if cohort != request.cohort and folded(cohort) == folded(request.cohort):
                 raise InputError(
                     f"The ledger {name} already has the cohort {cohort!r}. Spell it that way for "
                     "the same people, or choose a clearly different name for new people."
                 )
-        if (after := self.spent(request.cohort, cost)) > self.budget:
+        for party in {charge.request.party for charge in self.charges} - {request.party}:
+            twin = replace(request, party=party)
+            if folded(party) == folded(request.party) and self.find(twin):
+                raise InputError(
+                    f"The ledger {name} already has this release, for the party {party!r}. Spell "
+                    "it that way to get the release again at no charge."
+                )
+        # A cohort's first release costs its own epsilon, which needs no rounding.
+        after = (
+            self.spent(request.cohort, cost) if request.cohort in self.cohorts else request.epsilon
+        )
+        if after > self.budget:
             raise BudgetError(
                 f"A release at epsilon {request.epsilon:g} would take the cohort "
                 f"{request.cohort!r} from {self.spent(request.cohort):.4g} to {after:.4g}, past "

@@ -127,8 +127,8 @@ def read(ledger: Ledger) -> Book:
     )
 
 
-def preflight(ledger: Ledger, request: Request, cost: Cost) -> bytes | None:
-    """Return the bytes of a repeated request, or raise if a new one could not be paid for."""
+def preflight(ledger: Ledger, request: Request, cost: Cost) -> Charge | None:
+    """Return the charge of a repeated request, or raise if a new one could not be paid for."""
     book = read(ledger)
     if (stored := book.find(request)) is None:
         book.admit(request, cost, ledger._name)
@@ -145,12 +145,12 @@ def charge(
     ledger._create()
     with store.transaction(ledger.path, write=True) as database:
         book = ledger._verified(store.load(database, ledger.path))
-        if (content := book.find(request)) is None:
+        if (stored := book.find(request)) is None:
             book.admit(request, cost, ledger._name)
-            content = finish(book.next_sequence(request))
             time = datetime.now(UTC).isoformat(timespec="seconds")
-            store.append(database, book.budget, Charge(request, cost, study, time, content))
-    return content
+            stored = Charge(request, cost, study, time, finish(book.next_sequence(request)))
+            store.append(database, book.budget, stored)
+    return stored.release
 
 
 def _shown(book: Book, cohort: str) -> float:

@@ -88,8 +88,11 @@ def demo(folder: PathLike = "eranos-demo", *, progress: bool = False) -> Demo:
     inputs = {name: rows.to_csv(index=False).encode() for name, rows in tables.items()}
     _write_inputs(root, {"study.toml": study_text(), **inputs})
     study = Study.load(root / "study.toml")
-    releases = [_released(study, root, name) for name in parties]
-    settlement = settle(study, releases).save(root / "settlement")
+    with warnings.catch_warnings():
+        # On a second run, every party and the mediator would say that they have done this before.
+        warnings.filterwarnings("ignore", ".*(made before|already holds)", EranosWarning)
+        releases = [_released(study, root, name) for name in parties]
+        settlement = settle(study, releases).save(root / "settlement")
     simulation = simulate(
         study, root / "households.csv", by="party", epsilon=EPSILON, repeats=REPEATS, rng=0,
         progress=progress,
@@ -125,12 +128,7 @@ def _write_inputs(root: Path, inputs: dict[str, bytes]) -> None:
 
 def _released(study: Study, root: Path, name: str) -> Release:
     ledger = Ledger(root / "ledgers" / f"{name}.ledger", budget=BUDGET)
-    with warnings.catch_warnings():
-        # On a second run, every party would say that it has released before.
-        warnings.filterwarnings("ignore", "This release was made before", EranosWarning)
-        made = release(
-            study, root / "data" / f"{name}.csv", party=name, epsilon=EPSILON, ledger=ledger
-        )
+    made = release(study, root / f"data/{name}.csv", party=name, epsilon=EPSILON, ledger=ledger)
     made.save(root / "releases" / f"{name}.json")
     return made
 
@@ -150,7 +148,7 @@ def _steps(root: Path) -> Iterator[list[str | Path]]:
     ]  # fmt: skip
     yield ["ledger", ledger]
     yield ["settle", study, root / "releases", "-o", root / "settlement"]
-    yield ["show", reward]
+    yield ["show", reward.parent]
     yield ["predict", reward, data, "--own-data", data, "-o", root / "predictions.csv"]
     yield [
         "simulate", study, root / "households.csv", "--by", "party", "--epsilon", epsilon,

@@ -25,6 +25,8 @@ FORMAT = 1
 _AVERAGED = ("train_rows", "alone", "value", "share", "reward_value")
 _ERRORS = ("error_alone", "error_with_reward")
 _LEVEL = 0.95
+# Enough repeats make any gain significant, since they reuse the same rows.
+_NEGLIGIBLE = 0.005
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Simulation(Result):
             f"Held-out R2 is {cell(self.shared['r2'], '.3f')} for the shared model, and "
             f"{cell(self.pooled['r2'], '.3f')} for least squares on everyone's raw rows.",
             f"Errors are mean squared errors of {target} on each party's own test rows. The "
-            "verdict is 'unclear' where the gain's 95% interval over the splits holds 0.",
+            "verdict comes from the gain's 95% interval over the splits.",
             "A simulation reads raw rows and uses seeded noise. It is not private.",
         )
         columns = ("name", "rows", "epsilon", "value", "share", *_ERRORS, "gain", "verdict")
@@ -144,6 +146,12 @@ def _averaged(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             stderr = (rewarded - ratio * alone).std(ddof=1) / alone.mean() / math.sqrt(len(runs))
             reach = half_width(_LEVEL, len(runs) - 1) * float(stderr)
             low, high = gain - reach, gain + reach
-            verdict = "join" if low > 0 else "do not join" if high < 0 else verdict
+            verdict = _verdict(low, high)
     fixed = {key: runs[0][key] for key in ("name", "epsilon", "rows")}
     return {**fixed, **means, "gain": gain, "gain_low": low, "gain_high": high, "verdict": verdict}
+
+
+def _verdict(low: float, high: float) -> str:
+    if max(-low, high) < _NEGLIGIBLE:
+        return "little difference"
+    return "join" if low > 0 else "do not join" if high < 0 else "unclear"

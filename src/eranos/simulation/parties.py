@@ -58,7 +58,7 @@ def read_parties(
 
 def epsilon_by_party(epsilon: Epsilons, names: Sequence[str]) -> dict[str, float | None]:
     """Each party's epsilon, where None stands for no noise."""
-    given = epsilon if isinstance(epsilon, Mapping) else {None: epsilon}
+    given: Any = epsilon if hasattr(epsilon, "items") else {None: epsilon}  # a Series too
     chosen = {None if name is None else str(name): value for name, value in given.items()}
     if unknown := [name for name in chosen if name is not None and name not in names]:
         raise InputError(

@@ -18,6 +18,7 @@ from eranos.simulation.outcome import Repeat, Simulation
 from eranos.simulation.parties import Epsilons, epsilon_by_party, read_parties, split
 from eranos.study.encoding import Encoding
 from eranos.study.findings import warn
+from eranos.study.records import checked_count
 from eranos.study.rows import Rows, gathered
 from eranos.study.terms import Study, checked_study
 
@@ -41,14 +42,14 @@ def simulate(
     """
     encoding = Encoding.of(checked_study(study))
     check_method(method)
-    if isinstance(repeats, bool) or not isinstance(repeats, int | np.integer) or repeats < 1:
-        raise InputError(f"The number of repeats is {repeats!r}. Give a whole number from 1 up.")
+    repeats = checked_count(repeats, "number of repeats")
     if isinstance(rng, int) and rng < 0:
         raise InputError(f"The seed is {rng}. Give a whole number from 0 up.")
     parties, findings = read_parties(encoding, data, by)
     epsilons = epsilon_by_party(epsilon, list(parties))
     warn(findings)
-    generator = np.random.default_rng(rng)
+    # Reseeded, since a generator made from a RandomState cannot spawn.
+    generator = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=4))
     runs = [
         _repeat(encoding, parties, epsilons, generator.spawn(1)[0])
         for _ in tracked(range(repeats), "Simulating", progress=progress)

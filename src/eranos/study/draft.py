@@ -68,7 +68,21 @@ def draft_study(example: Table, *, target: str, name: str = "study") -> Study:
             features[column] = _number(cells)
         else:
             features[column] = _category(cells)
-    terms = {"name": name, "target": {"column": target, **_number(outcome)}, "features": features}
+    columns = {target: _number(outcome), **features}
+    numeric = {
+        column: cells for column, cells in {target: outcome, **examples}.items() if cells.numeric
+    }
+    # Another party may have its gaps in other columns than the example does.
+    missing = sum((cells.words for cells in numeric.values()), Counter[str]())
+    for column in numeric.keys() & columns.keys():
+        columns[column]["missing"] = sorted(
+            w for w, _ in missing.most_common(_MOST_MISSING_SPELLINGS)
+        )
+    if skewed := [c for c in columns if "range" in columns[c] and _long_tailed(numeric[c].numbers)]:
+        notes.append(
+            f"These have long tails, and may fit better with a transform: {quoted(skewed)}."
+        )
+    terms = {"name": name, "target": {"column": target, **columns[target]}, "features": features}
     study = Study.from_dict(terms)
     warn(notes)
     return study
@@ -115,18 +129,18 @@ def _number(cells: _Example) -> dict[str, Any]:
     step = 10.0**-digits
     figures = (math.floor(low / step) * step, math.ceil(high / step) * step, values.mean())
     low, high, center = (round(float(figure), digits + 1) for figure in figures)
-    return {"range": [low, high], "center": center, "scale": scale, **_missing(cells)}
+    return {"range": [low, high], "center": center, "scale": scale}
 
 
 def _category(cells: _Example) -> dict[str, Any]:
     levels: list[Scalar]
     if cells.numeric:
         levels = [int(v) if v.is_integer() else v for v in np.unique(cells.numbers).tolist()]
-        return {"levels": levels, **_missing(cells)}
+        return {"levels": levels}
     # Of several spellings of one level, the most common is kept.
     spellings = {loose(text): text for text, _ in reversed(cells.labels.most_common())}
     return {"levels": sorted(spellings.values(), key=str.casefold)}
 
 
-def _missing(cells: _Example) -> dict[str, Any]:
-    return {"missing": sorted(text for text, _ in cells.words.most_common(_MOST_MISSING_SPELLINGS))}
+def _long_tailed(values: Floats) -> bool:
+    return abs(float(np.mean(((values - values.mean()) / values.std()) ** 3))) > 2

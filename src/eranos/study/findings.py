@@ -31,8 +31,8 @@ def cell_findings(reader: RowReader) -> Iterator[str]:
             else:
                 kind = "that cannot be read as a number"
             yield (
-                f"{cells} {kind}, such as {quoted(tally.examples)}; read as missing. Mend the "
-                "cells, or declare the spelling in the study."
+                f"{cells} {kind}, such as {quoted(tally.examples)}; they count as missing. "
+                "If that is not what they mean, mend them before releasing."
             )
         elif reader.rows and not tally.present and code.name in reader.source.columns:
             yield f"Column {code.name!r} is missing in every row."
@@ -40,7 +40,7 @@ def cell_findings(reader: RowReader) -> Iterator[str]:
             yield (
                 f"Column {code.name!r} has {tally.clipped / tally.present:.0%} of its cells "
                 f"outside the study's range for {code.title}, [{code.low:g}, {code.high:g}]; they "
-                "were clipped. Check the column's units."
+                "were clipped. Check the column's units, and for codes that mean missing."
             )
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -29,6 +30,12 @@ def checked_name(name: object, role: str) -> str:
     if problem := name_problem(name):
         raise InputError(f"The {role}'s name is {name!r}, and {problem}. Choose another.")
     return str(name)
+
+
+def checked_count(count: object, role: str) -> int:
+    if isinstance(count, bool) or not (isinstance(count, Integral) and 1 <= int(count) <= 10**6):
+        raise InputError(f"The {role} is {count!r}. Give a whole number from 1 to a million.")
+    return int(count)
 
 
 def _name(name: str) -> str:

@@ -81,7 +81,7 @@ class RowReader:
         required = list(dict.fromkeys(filter(None, (self._target, *needed, self.unit, by))))
         optional = [column for column in study.features if column not in required]
         # With nothing to look for, any column will do to count the rows by.
-        wanted = Wanted(required, optional, others=not (required or optional))
+        wanted = Wanted(required, optional, others=not (required or optional), aligned=not target)
         self.source = open_table(table, wanted, name)
         features = [term.code for term in encoding.terms]
         self.codes = [encoding.target, *features] if target else features

@@ -16,8 +16,8 @@ from eranos.tables.names import name_key
 FORMAT = 1
 MAX_COEFFICIENTS = 1000
 
-Variance = Annotated[Number, Field(ge=1e-6, le=1e6)]
-OffsetVariance = Annotated[Number, Field(ge=0, le=1e6)]
+Variance = Annotated[Number, Field(ge=1e-4, le=1e4)]
+OffsetVariance = Annotated[Number, Field(ge=0, le=1e4)]
 
 
 class Privacy(Record):

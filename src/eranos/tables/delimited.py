@@ -36,7 +36,7 @@ def open_file(file: TableFile, wanted: Wanted) -> Source:
         "delimiter": header.delimiter,
         "header_line": header.lines or None,
     }
-    chunks = _Body(file, encoding, header, positions).chunks
+    chunks = _Body(file, encoding, header, positions, wanted.aligned).chunks
     return Source(
         str(path), list(positions), chunks, file.decimal, header.delimiter == ",", dialect
     )
@@ -48,6 +48,7 @@ class _Body:
     encoding: str
     header: Header
     positions: Mapping[str, int]
+    aligned: bool
 
     def chunks(self, numeric: Collection[str]) -> Iterator[Chunk]:
         """Parse one chunk ahead on a second thread, while the caller works on this one."""
@@ -58,7 +59,7 @@ class _Body:
                 yield chunk
 
     def _parsed(self, numeric: Collection[str]) -> Generator[Chunk, None, None]:
-        path, skipped = Path(self.file.path), self.header.lines
+        path, skipped, blanks = Path(self.file.path), self.header.lines, 0
         with opened(path, self.encoding) as stream:
             for _ in range(skipped):
                 stream.readline()
@@ -69,7 +70,12 @@ class _Body:
                 chunk = None
                 if (floats := tuple(numeric)) and not (chunk := self._regular(text, floats)):
                     numeric = ()  # or an untidy file would have every block parsed twice
-                chunk = chunk or self._regular(text, ()) or self._ragged(text, line)
+                if not blanks:
+                    chunk = chunk or self._regular(text, ())
+                if blanks or not chunk:
+                    chunk, blanks = self._ragged(text, line, blanks)
+                if '"' in text and chunk.rows + 1 < text.count("\n"):
+                    self._refuse_swallowed_rows(text, line)
                 if chunk.rows:
                     yield chunk
 
@@ -101,23 +107,28 @@ class _Body:
         cells = {name: table[names[at]].chunk(0) for name, at in self.positions.items()}
         return None if _any_blank_row(cells) else Chunk(cells)
 
-    def _ragged(self, text: str, line: int) -> Chunk:
-        """Parse row by row: skip blank rows, pad short ones and refuse long ones."""
+    def _ragged(self, text: str, line: int, blanks: int) -> tuple[Chunk, int]:
+        """Parse row by row: skip blank rows, pad short ones and refuse long ones.
+
+        `blanks` counts the rows of empty cells that are kept only if another row follows.
+        """
         width, rows, padded = len(self.header.names), [], 0
         reader = csv.reader(io.StringIO(text), delimiter=self.header.delimiter)
         try:
             for row in reader:
                 if not "".join(row).strip():
+                    blanks += self.aligned and len(row) >= width
                     continue
                 # Without a header, only the rows' width confirms the delimiter.
-                if "".join(row[width:]).strip() or (len(row) < width and self.file.columns):
+                if "".join(row[width:]).strip() or (len(row) != width and self.file.columns):
                     raise InputError(
                         f"Line {line + reader.line_num - 1} of {self.file.path} has {len(row)} "
                         f"cells where {width} are expected. Mend the line; a cell that holds "
                         f"{self.header.delimiter!r} needs quotes around it."
                     )
                 padded += len(row) <= max(self.positions.values())
-                rows.append(row + [""] * (width - len(row)))
+                rows += [[""] * width] * blanks + [row + [""] * (width - len(row))]
+                blanks = 0
         except csv.Error as error:
             raise InputError(
                 f"Cannot read line {line + reader.line_num - 1} of {self.file.path}: {error}. "
@@ -127,7 +138,20 @@ class _Body:
             name: pa.array([row[position] for row in rows], pa.string())
             for name, position in self.positions.items()
         }
-        return Chunk(cells, padded)
+        return Chunk(cells, padded), blanks
+
+    def _refuse_swallowed_rows(self, text: str, line: int) -> None:
+        """Two ditto marks pair up as valid CSV, and make one cell of every row between them."""
+        delimiters = len(self.header.names) - 1
+        for index, piece in enumerate(text.split('"')):
+            inner = piece.split("\n")[1:-1] if index % 2 else []
+            whole = sum(row.count(self.header.delimiter) == delimiters for row in inner)
+            if 2 * whole > sum(map(bool, inner)):
+                raise InputError(
+                    f"In {self.file.path}, the quote on line {line} opens a cell that seems to "
+                    "hold whole rows. Remove the quote, or the line breaks in that cell."
+                )
+            line += piece.count("\n")
 
     def _refuse_mixed_encodings(self, text: str, line: int) -> None:
         """One pasted Windows-1252 row must not change how a UTF-8 file's other rows are read."""

@@ -1,18 +1,24 @@
 """Read a DataFrame in the same chunks as a file."""
 
 from collections.abc import Collection, Iterator
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from eranos.tables.names import locate
+from eranos.tables.names import locate, name_key
 from eranos.tables.source import Chunk, Source, Wanted
 
 CHUNK_CELLS = 2**20
 
 
 def open_frame(frame: pd.DataFrame, wanted: Wanted, name: str) -> Source:
+    # An id is often the index.
+    asked = {name_key(column) for column in (*wanted.required, *wanted.optional)}
+    asked -= {name_key(str(column)) for column in frame.columns}
+    if levels := [n for n in frame.index.names if n is not None and name_key(str(n)) in asked]:
+        frame = frame.reset_index(levels)
     positions = locate([str(column) for column in frame.columns], wanted, name)
     step = max(CHUNK_CELLS // len(positions), 1)
 
@@ -27,6 +33,17 @@ def open_frame(frame: pd.DataFrame, wanted: Wanted, name: str) -> Source:
 def _cells(series: pd.Series) -> pa.Array:
     """Numbers stay numbers. All else becomes text, so that no cell's type affects another's."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
-        values = series.to_numpy(np.float64 if series.dtype.kind == "f" else None)
+        values = series.to_numpy(f"{series.dtype.kind}8")
         return pa.array(values, from_pandas=True)
-    return pa.array(series.astype("string").to_numpy(object, na_value=None), pa.string())
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        categories = pa.array(map(_text, series.cat.categories), pa.string())
+        codes = series.cat.codes.to_numpy()
+        return categories.take(pa.array(codes, mask=codes < 0))
+    # Cell by cell: pandas' own conversion picks one format for a column from all its values.
+    cells = zip(series.tolist(), series.isna().tolist(), strict=True)
+    return pa.array([None if absent else _text(cell) for cell, absent in cells], pa.string())
+
+
+def _text(cell: object) -> str:
+    text = str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime) else str(cell)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

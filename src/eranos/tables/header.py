@@ -59,8 +59,10 @@ def _given_header(start: Sequence[str], file: TableFile, names: Sequence[str]) -
             f"--columns gives {counted(len(names), 'name')}, and line {first + 1} of {file.path} "
             f"has {cells}. Name every column, and give --delimiter if the count is right."
         )
+    if list(map(name_key, names)) == list(map(name_key, fitting[0].names)):
+        return fitting[0]
     if set(map(name_key, names)) <= set(map(name_key, fitting[0].names)):
-        raise InputError(f"{file.path} has a header of its own. Leave out --columns.")
+        raise InputError(f"{file.path} has a header in another order. Leave out --columns.")
     return Header(names, fitting[0].delimiter, 0)
 
 

@@ -2,11 +2,10 @@
 
 import difflib
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from eranos.display.text import quoted
+from eranos.display.text import folded, quoted
 from eranos.errors import InputError
 from eranos.tables.source import Wanted
 
@@ -17,7 +16,7 @@ def name_key(name: str) -> str:
     >>> name_key(" Blood_Pressure ") == name_key("blood pressure")
     True
     """
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+    return re.sub(r"[\s_]+", " ", folded(name)).strip()
 
 
 def locate(header: Sequence[str], wanted: Wanted, table: str) -> dict[str, int]:

@@ -51,8 +51,10 @@ class NumberReader:
             unreadable["inf"] += int(infinite.sum())
             values[infinite] = np.nan
         for spelling in missing:
-            if (code := number(label(spelling), ".")) is not None:
-                values[values == code] = np.nan
+            # Text is tried under both marks, so that the table's own cannot change the outcome.
+            for mark in ".," if isinstance(spelling, str) else ".":
+                if (code := number(label(spelling), mark)) is not None:
+                    values[values == code] = np.nan
         return values, unreadable
 
     def _from_text(

@@ -48,11 +48,16 @@ Table: TypeAlias = "pd.DataFrame | TableFile | PathLike"
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to read. With `others`, every other named column is read too."""
+    """The columns to read. With `others`, every other named column is read too.
+
+    `aligned` keeps a row of empty cells that lies between other rows, for a caller whose output
+    must line up with the table.
+    """
 
     required: Sequence[str]
     optional: Sequence[str] = ()
     others: bool = False
+    aligned: bool = False
 
 
 @dataclass(frozen=True)
