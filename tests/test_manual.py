@@ -1,0 +1,64 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import eranos
+from eranos.cli import main
+from helpers import flats
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("protocols/*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::eranos.EranosWarning")
+def test_the_python_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for block in blocks("docs/python.md", "python"):
+        exec(block, {})
+    printed = capsys.readouterr().out
+    assert "Vermont took part" in printed
+    assert "666.67" in printed or "666.66" in printed
+
+
+@pytest.mark.slow
+def test_the_readmes_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["example", "north", "south", "new"]):
+        flats(300, seed).to_csv(f"{name}.csv", index=False)
+    for line in re.findall("^eranos (.*)", "".join(blocks("README.md", "sh")), re.MULTILINE):
+        for party in ["north", "south"] if line.startswith("release") else ["north"]:
+            with pytest.raises(SystemExit, match="^0$"):
+                main(shlex.split(line.replace("north", party)))
+    assert len(Path("predictions.csv").read_text().splitlines()) == 301
+
+
+def test_the_study_page_has_a_valid_example_and_every_key():
+    (example,) = blocks("docs/study.md", "toml")
+    assert eranos.Study.from_dict(tomllib.loads(example)).name == "rents"
+    page = (ROOT / "docs/study.md").read_text("utf-8")
+    for section in eranos.Study.model_json_schema()["$defs"].values():
+        assert [key for key in section["properties"] if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path
+        assert target.exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in ["-".join(re.findall(r"[\w-]+", text.lower())) for text in headings]
+
+
+def test_every_public_name_loads_and_is_documented():
+    assert all(getattr(eranos, name).__doc__ for name in eranos.__all__)
