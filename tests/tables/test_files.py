@@ -128,6 +128,12 @@ def test_doubt_is_refused_before_any_charge(write, ledger, message):
 @pytest.mark.parametrize(
     ("name", "content", "options", "message"),
     [
+        (
+            "t.csv",
+            'rent area city lift\n"9" "5" "Oslo" "1"\n9 5 "Oslo"x 1\n',
+            {"delimiter": " "},
+            "line 3",
+        ),
         ("t.xlsx", b"PK\3\4", {}, "Save it as CSV"),
         ("t.csv.gz", gzip.compress(CLEAN.encode())[:-30], {}, "cut short"),
         ("t.csv", CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "not utf-8 text"),

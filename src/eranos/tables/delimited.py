@@ -1,4 +1,4 @@
-"""Read a delimited text file in chunks, every cell as text."""
+"""Read a delimited text file in chunks, with no guessing of a column's type."""
 
 import csv
 import io

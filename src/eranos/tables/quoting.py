@@ -35,7 +35,8 @@ def _well_quoted(text: str, delimiter: str, line: int, name: str) -> str:
         return text
     # People type a space between a delimiter and a quote. Even pieces lie outside the quotes.
     pieces = text.split('"')
-    pieces[::2] = [piece.strip(" ") for piece in pieces[::2]]
+    padding = " ".replace(delimiter, "")
+    pieces[::2] = [piece.strip(padding) for piece in pieces[::2]]
     text = '"'.join(pieces)
     if (offset := _first_stray_quote(text, delimiter)) is None:
         return text
