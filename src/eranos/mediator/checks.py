@@ -12,6 +12,8 @@ _LABELS: dict[PrivacyLabel, str] = {
     "none": "A release without noise went in, so the rewards are not private for its rows.",
     "simulated": "This is a simulation: its noise came from a seed, and nothing in it is private.",
 }
+_GIVEN = "The study takes this release as given, and pays nothing for it."
+_NOTHING_ADDED = "The releases add nothing, so every reward is the prior."
 
 
 def party_checks(
@@ -28,7 +30,7 @@ def party_checks(
         if other.value < own.value - _TOLERANCE
         and other.reward_value > own.reward_value + _TOLERANCE
     ]
-    checks = (
+    return (
         _check(
             "target met",
             _close(own.reward_value, own.target_value),
@@ -41,6 +43,7 @@ def party_checks(
             "The reward is worth at least the party's own release.",
             "The party's release alone is worth more than all of them together, so no reward can "
             "match it. Noise or disagreement between parties can do this.",
+            moot=_GIVEN if own.name == given else None,
         ),
         _check(
             "no negative value",
@@ -56,20 +59,6 @@ def party_checks(
             "party is worth alone.",
         ),
         *_common_checks(accounts, total, privacy),
-    )
-    # Both would hold as 0 against 0, which says nothing.
-    moot = {}
-    if own.name == given:
-        moot["individual rationality"] = (
-            "The study takes this release as given, and pays nothing for it."
-        )
-    if not total:
-        moot["someone gets the full model"] = (
-            "The releases add nothing, so every reward is the prior."
-        )
-    return tuple(
-        Check(name=c.name, status="not-applicable", detail=moot[c.name]) if c.name in moot else c
-        for c in checks
     )
 
 
@@ -102,6 +91,7 @@ def _common_checks(accounts: Sequence[Account], total: float, privacy: PrivacyLa
             _close(max(account.reward_value for account in accounts), total),
             "The best reward is worth as much as all the releases together.",
             "No reward is worth as much as all the releases together.",
+            moot=None if total else _NOTHING_ADDED,
         ),
         Check(name="privacy", status=private, detail=_LABELS.get(privacy, untouched)),
         Check(
@@ -112,7 +102,10 @@ def _common_checks(accounts: Sequence[Account], total: float, privacy: PrivacyLa
     ]
 
 
-def _check(name: str, held: bool, if_held: str, if_failed: str) -> Check:
+def _check(name: str, held: bool, if_held: str, if_failed: str, moot: str | None = None) -> Check:
+    """`moot` is why the check would hold only as 0 against 0, which says nothing."""
+    if moot:
+        return Check(name=name, status="not-applicable", detail=moot)
     return Check(
         name=name, status="held" if held else "failed", detail=if_held if held else if_failed
     )

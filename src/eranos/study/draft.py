@@ -60,29 +60,24 @@ def draft_study(example: Table, *, target: str, name: str = "study") -> Study:
             f"The target {target!r} must be a number that varies, and the example holds "
             f"{quoted(outcome.labels, limit=5) or 'no values'}. Choose another column, or add rows."
         )
-    features, notes = {}, [NOT_PRIVATE]
+    missing = _missing_spellings([outcome, *examples.values()])
+    features, numbers, notes = {}, {target: outcome}, [NOT_PRIVATE]
     for column, cells in examples.items():
         if reason := _unusable(column, cells):
             notes.append(f"Column {column!r} is left out: {reason}.")
         elif cells.numeric and len(np.unique(cells.numbers)) > 2:
-            features[column] = _number(cells)
+            features[column], numbers[column] = _number(cells, missing), cells
         else:
-            features[column] = _category(cells)
-    columns = {target: _number(outcome), **features}
-    numeric = {
-        column: cells for column, cells in {target: outcome, **examples}.items() if cells.numeric
-    }
-    # Another party may have its gaps in other columns than the example does.
-    missing = sum((cells.words for cells in numeric.values()), Counter[str]())
-    for column in numeric.keys() & columns.keys():
-        columns[column]["missing"] = sorted(
-            w for w, _ in missing.most_common(_MOST_MISSING_SPELLINGS)
-        )
-    if skewed := [c for c in columns if "range" in columns[c] and _long_tailed(numeric[c].numbers)]:
+            features[column] = _category(cells, missing)
+    if skewed := [column for column, cells in numbers.items() if _long_tailed(cells.numbers)]:
         notes.append(
             f"These have long tails, and may fit better with a transform: {quoted(skewed)}."
         )
-    terms = {"name": name, "target": {"column": target, **columns[target]}, "features": features}
+    terms = {
+        "name": name,
+        "target": {"column": target, **_number(outcome, missing)},
+        "features": features,
+    }
     study = Study.from_dict(terms)
     warn(notes)
     return study
@@ -119,7 +114,13 @@ def _unusable(name: str, cells: _Example) -> str | None:
     return None
 
 
-def _number(cells: _Example) -> dict[str, Any]:
+def _missing_spellings(columns: list[_Example]) -> list[str]:
+    """Pooled over the numeric columns, since another party may have its gaps in other ones."""
+    words = sum((cells.words for cells in columns if cells.numeric), Counter[str]())
+    return sorted(word for word, _ in words.most_common(_MOST_MISSING_SPELLINGS))
+
+
+def _number(cells: _Example, missing: list[str]) -> dict[str, Any]:
     """Round figures. The range is widened, since other rows will reach further."""
     values = cells.numbers
     scale = float(f"{values.std():.2g}")
@@ -129,14 +130,14 @@ def _number(cells: _Example) -> dict[str, Any]:
     step = 10.0**-digits
     figures = (math.floor(low / step) * step, math.ceil(high / step) * step, values.mean())
     low, high, center = (round(float(figure), digits + 1) for figure in figures)
-    return {"range": [low, high], "center": center, "scale": scale}
+    return {"range": [low, high], "center": center, "scale": scale, "missing": missing}
 
 
-def _category(cells: _Example) -> dict[str, Any]:
+def _category(cells: _Example, missing: list[str]) -> dict[str, Any]:
     levels: list[Scalar]
     if cells.numeric:
         levels = [int(v) if v.is_integer() else v for v in np.unique(cells.numbers).tolist()]
-        return {"levels": levels}
+        return {"levels": levels, "missing": missing}
     # Of several spellings of one level, the most common is kept.
     spellings = {loose(text): text for text, _ in reversed(cells.labels.most_common())}
     return {"levels": sorted(spellings.values(), key=str.casefold)}

@@ -68,11 +68,13 @@ class _Body:
             for line, text in quoting.blocks(stream, self.header.delimiter, skipped + 1, str(path)):
                 self._refuse_mixed_encodings(text, line)
                 chunk = None
-                if (floats := tuple(numeric)) and not (chunk := self._regular(text, floats)):
-                    numeric = ()  # or an untidy file would have every block parsed twice
-                if not blanks:
-                    chunk = chunk or self._regular(text, ())
-                if blanks or not chunk:
+                if not blanks:  # only the row-by-row parser puts waiting blank rows back
+                    floats = tuple(numeric)
+                    chunk = self._regular(text, floats)
+                    if floats and not chunk:
+                        numeric = ()  # or an untidy file would have every block parsed twice
+                        chunk = self._regular(text, ())
+                if not chunk:
                     chunk, blanks = self._ragged(text, line, blanks)
                 if '"' in text and chunk.rows + 1 < text.count("\n"):
                     self._refuse_swallowed_rows(text, line)

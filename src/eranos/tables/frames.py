@@ -39,6 +39,8 @@ def _cells(series: pd.Series) -> pa.Array:
         categories = pa.array(map(_text, series.cat.categories), pa.string())
         codes = series.cat.codes.to_numpy()
         return categories.take(pa.array(codes, mask=codes < 0))
+    if isinstance(series.dtype, pd.StringDtype) and series.dtype.storage == "pyarrow":
+        return pa.table({"cells": series})["cells"].combine_chunks().cast(pa.string())
     # Cell by cell: pandas' own conversion picks one format for a column from all its values.
     cells = zip(series.tolist(), series.isna().tolist(), strict=True)
     return pa.array([None if absent else _text(cell) for cell, absent in cells], pa.string())
