@@ -164,6 +164,10 @@ def test_an_output_goes_through_a_link_keeps_its_mode_and_spares_other_files(run
     assert Path("real.csv").stat().st_mode & 0o777 == 0o600
     assert "is a reward" in run("show out/parties/west -o out/parties/north/reward", status=2).err
     assert "is a study" in run("show out/parties/west -o study.toml", status=2).err
+    resaved = Path("out/parties/south/reward")
+    resaved.write_bytes(resaved.read_text().encode("utf-8-sig"))
+    for given in (resaved, resaved.parent):
+        assert "is an input" in run(f"show {given} -o {resaved}", status=2).err
     assert "whole settlement" in run("show out", status=2).err
     assert "west took part" in run("show out/parties/west/statement.json").out
 

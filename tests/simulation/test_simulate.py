@@ -53,6 +53,7 @@ def test_a_column_a_mapping_and_arrays_give_one_result():
     arrays = {name: (t.drop(columns="rent").to_numpy(), t.rent) for name, t in PARTIES.items()}
     assert simulate(stacked, by="site").to_dict() == simulate(arrays).to_dict() == expected
     assert simulate(epsilon=pd.Series(2, list(PARTIES))).to_dict() == expected
+    assert simulate(rng=1).total != expected["total"]
     assert simulate(rng=np.random.RandomState(0)).total != expected["total"]
     assert (expected["privacy"], expected["parties"][0]["train_rows"]) == ("simulated", 630)
 

@@ -130,7 +130,7 @@ def test_doubt_is_refused_before_any_charge(write, ledger, message):
     [
         (
             "t.csv",
-            'rent area city lift\n"9" "5" "Oslo" "1"\n9 5 "Oslo"x 1\n',
+            'rent area city lift\n9 5 "Oslo" 1\n9 5 "Oslo"x 1\n',
             {"delimiter": " "},
             "line 3",
         ),

@@ -174,5 +174,5 @@ def predict(
 def _predictor(reward: Path, output: Path | None, inputs: list[Path | None]) -> "eranos.Predictor":
     loaded = eranos.Reward.load(reward)
     if output:
-        check_output(output, "table", inputs)
+        check_output(output, "table", [reward / "reward" if reward.is_dir() else reward, *inputs])
     return eranos.Predictor(loaded)
