@@ -43,8 +43,9 @@ def test_the_readmes_commands(tmp_path, monkeypatch):
 
 
 def test_the_study_page_has_a_valid_example_and_every_key():
-    (example,) = blocks("docs/study.md", "toml")
-    assert eranos.Study.from_dict(tomllib.loads(example)).name == "rents"
+    example, terms = blocks("docs/study.md", "toml")
+    assert eranos.Study.from_dict(tomllib.loads(example)).size == 4
+    assert eranos.Study.from_dict(tomllib.loads(example + terms)).size == 8
     page = (ROOT / "docs/study.md").read_text("utf-8")
     for section in eranos.Study.model_json_schema()["$defs"].values():
         assert [key for key in section["properties"] if f"`{key}`" not in page] == []

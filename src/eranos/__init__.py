@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from eranos.party.predictor import Predictor
     from eranos.party.releasing import release
     from eranos.privacy.ledger import Ledger
+    from eranos.privacy.renyi import Renyi
     from eranos.simulation.demonstration import demo
     from eranos.simulation.simulating import simulate
     from eranos.study.draft import draft_study
@@ -33,6 +34,7 @@ __all__ = [
     "Ledger",
     "Predictor",
     "Release",
+    "Renyi",
     "Reward",
     "Settlement",
     "Study",
@@ -58,6 +60,7 @@ _HOMES = {
     "Ledger": "privacy.ledger",
     "Predictor": "party.predictor",
     "Release": "messages.release",
+    "Renyi": "privacy.renyi",
     "Reward": "messages.reward",
     "Settlement": "mediator.settlement",
     "Study": "study.terms",

@@ -4,13 +4,14 @@ import pytest
 from eranos import Evidence, Gaussian, InputError, utilities
 from eranos.bayes.gaussian import combined, posterior
 from eranos.inference.denoise import denoise
+from eranos.inference.regression import VARIANCE_INFLATION
 from eranos.inference.statistics import evidence_from
 from eranos.messages.release import Statistics
-from eranos.party.statistics import clipped
 from eranos.study.encoding import Encoding
 from helpers import encoded, flats, kl, plain_study, plain_table, rents, seeded_release
 
-LINE = Encoding.of(plain_study(1))
+KNOWN_VARIANCE = {"noise_spread": 0}
+LINE = Encoding.of(plain_study(1, model=KNOWN_VARIANCE))
 SMALL = [[60, 35, 22], [35, 20, -11], [22, -11, 45]]
 NO_OFFSET = {"offset_intercept_variance": 0, "offset_slope_variance": 0}
 
@@ -24,7 +25,7 @@ def test_the_vector_with_a_noisy_count():
     assert scale == pytest.approx(20.303961, abs=1e-6)
     estimate = denoise(np.array(SMALL, dtype=float)[:2, :2], 55.5, scale)
     assert estimate.spectrum == pytest.approx([4.497090, 57.433715], abs=1e-6)
-    assert estimate.variance == pytest.approx(725.531388, abs=1e-5)
+    assert VARIANCE_INFLATION * estimate.variance == pytest.approx(725.531388, abs=1e-5)
     evidence = evidence_from(Statistics(noise_scale=scale, noisy_count=55.5, gram=SMALL), LINE)
     expected = [3.851712, 2.212933, 2.212933, 1.329341]
     assert evidence.precision.ravel() == pytest.approx(expected, abs=1e-6)
@@ -59,8 +60,9 @@ def grand_posterior(study, tables, epsilon):
 
 @pytest.mark.parametrize("cuts", [[], [1], [0, 3, 150], [100, 200]])
 def test_without_noise_any_split_gives_the_pooled_conjugate_posterior(cuts):
-    study, table = rents(model=NO_OFFSET), flats(300)
-    z = clipped(encoded(study, table))
+    study, table = rents(model=NO_OFFSET | KNOWN_VARIANCE), flats(300)
+    rows = encoded(study, table)
+    z = Encoding.of(study).vectors.of(rows.x, rows.y)
     x, y = z[:-1].T, z[-1]
     covariance = np.linalg.inv(np.linalg.inv(Encoding.of(study).prior.covariance) + x.T @ x / 0.7)
     parts = [table.iloc[rows] for rows in np.split(np.arange(300), cuts)]
@@ -70,7 +72,7 @@ def test_without_noise_any_split_gives_the_pooled_conjugate_posterior(cuts):
 
 
 def test_without_noise_the_offset_is_integrated_out_exactly():
-    rng, encoding = np.random.default_rng(0), Encoding.of(plain_study(3))
+    rng, encoding = np.random.default_rng(0), Encoding.of(plain_study(3, model=KNOWN_VARIANCE))
     features, y = rng.uniform(-0.7, 0.7, (40, 3)), rng.uniform(-2, 2, 40)  # too small to be clipped
     x, prior = np.column_stack([np.ones(40), features]), encoding.prior.covariance
     gain = prior @ x.T @ np.linalg.inv(x @ (prior + encoding.offset) @ x.T + 0.7 * np.eye(40))

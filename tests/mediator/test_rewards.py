@@ -7,7 +7,8 @@ import eranos
 from eranos import Evidence, Gaussian
 from eranos.bayes.gaussian import combined, posterior, sample
 from eranos.inference.statistics import evidence_from
-from eranos.mediator.appraisal import appraise, earned
+from eranos.mediator.appraisal import appraise
+from eranos.mediator.earning import earned
 from eranos.rewards import controls
 from eranos.rewards.targets import targets
 from eranos.study.encoding import Encoding

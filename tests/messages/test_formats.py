@@ -9,7 +9,9 @@ import pytest
 
 import eranos
 from eranos import InputError, Release, Reward
+from eranos.mediator.appraisal import appraise
 from eranos.messages.schemas import schemas
+from eranos.study.encoding import Encoding
 from helpers import flats, rents, seeded_release
 
 ROOT = Path(__file__).parents[2]
@@ -110,7 +112,10 @@ def test_the_example_studies_load_and_fit_the_schema():
 
 def test_files_stored_in_format_1_still_open(tmp_path):
     stored = eranos.Settlement.load(STORED / "settlement")
-    again = eranos.settle(stored.study, stored.releases)
+    assert list(eranos.settle(stored.study, stored.releases).rewards) == ["north", "south"]
+    # The stored values are those of a known noise variance.
+    known = eranos.Study.from_dict(stored.study.to_dict() | {"model": {"noise_spread": 0}})
+    again = appraise(Encoding.of(known), stored.releases)
     assert again.values.values == pytest.approx(stored.values.values)
     assert eranos.Predictor(stored.rewards["south"]).predict(flats(3)).shape == (3,)
     (tmp_path / "l").write_bytes((STORED / "north.sqlite").read_bytes())

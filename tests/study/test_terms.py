@@ -12,7 +12,7 @@ AREA = {"range": [0, 200]}
     ("sections", "message"),
     [
         ({"features": {"area": {"center": 3}}}, "features.area needs a public range"),
-        ({"target": {"column": "rent"}}, "target.range is missing"),
+        ({"target": {"column": "rent"}}, "target has .* needs the key range"),
         ({"features": {"area": {"rnage": [0, 1]}}}, "unknown key 'rnage'; did you mean 'range'"),
         ({"features": {"area": {"range": [5, 5]}}}, "from low to high"),
         ({"features": {"area": {"range": [0, float("inf")]}}}, "finite"),

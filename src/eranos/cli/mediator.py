@@ -10,21 +10,31 @@ from eranos.cli import options
 from eranos.cli.output import report
 from eranos.errors import InputError
 
+_OUTPUTS = ("settlement.json", "interim.json")
+
 
 def settle(
     study: options.StudyPath,
-    releases: Annotated[
-        list[Path],
-        Argument(
-            metavar="RELEASE...", help="A release from each party, or a folder of .json ones."
-        ),
-    ],
     output: Annotated[
         Path, Option("-o", "--output", metavar="DIR", help="The settlement's folder.")
     ],
+    releases: Annotated[
+        list[Path] | None,
+        Argument(metavar="RELEASE...", help="The parties' releases, or a folder of .json ones."),
+    ] = None,
     pot: Annotated[
         str | None, Option(metavar="AMOUNT", help="Also split this money by the shares.")
     ] = None,
+    previous: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The last round's settlement, which these releases add to."),
+    ] = None,
+    without: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave this party out. Repeatable.")
+    ] = None,
+    cross_check: Annotated[
+        bool, Option("--cross-check", help="Compare the tiers with NUTS. Takes a minute or more.")
+    ] = False,
     amended: Annotated[
         bool,
         Option(
@@ -35,20 +45,28 @@ def settle(
 ) -> None:
     """Value the releases, and write each party's reward."""
     terms = eranos.Study.load(study)
-    loaded = [eranos.Release.load(path) for given in releases for path in _files(given)]
-    settlement = eranos.settle(terms, loaded, pot=pot, amended=amended).save(output)
+    loaded = [eranos.Release.load(path) for given in releases or () for path in _files(given)]
+    settlement = eranos.settle(
+        terms, loaded, pot=pot, previous=previous, without=without or (), cross_check=cross_check,
+        amended=amended, progress=True,
+    ).save(output)  # fmt: skip
     text = (
         f"Send each party its own folder under {output / 'parties'} and nothing else: whoever "
         f"reads {output / 'audit'} has the full model."
     )
     if settlement.coefficients:
         text += f" The table to publish is {output / 'coefficients.csv'}."
+    if settlement.interim and not all(reward.refined for reward in settlement.rewards.values()):
+        text += (
+            " For the refining round, each party runs `eranos release --round 2 --from` with the "
+            f"interim.json in its folder. Settle those releases with --previous {output}."
+        )
     report(as_json, settlement.to_dict(), settlement, text)
 
 
 def _files(given: Path) -> list[Path]:
     if not given.is_dir():
         return [given]
-    if files := sorted(path for path in given.glob("*.json") if path.name != "settlement.json"):
+    if files := sorted(path for path in given.glob("*.json") if path.name not in _OUTPUTS):
         return files
     raise InputError(f"{given} holds no .json files. Put the releases there, or name each one.")

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import eranos
+from eranos.errors import InputError
 
 StudyPath = Annotated[Path, Argument(metavar="STUDY", help="The study's TOML file.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV file, which may be gzipped.")]
@@ -47,3 +48,13 @@ def table(
         decimal=decimal,
         delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
     )
+
+
+def renyi(text: str) -> "eranos.Renyi":
+    try:
+        order, epsilon = map(float, text.split(","))
+    except ValueError:
+        raise InputError(
+            f"--renyi has {text!r}. Give the order and the Renyi epsilon, such as 2,0.1."
+        ) from None
+    return eranos.Renyi(order, epsilon)

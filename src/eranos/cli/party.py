@@ -13,7 +13,7 @@ import eranos
 from eranos.cli import options
 from eranos.cli.output import check_output, report
 from eranos.display.export import csv_bytes
-from eranos.display.text import counted
+from eranos.display.text import counted, quoted
 from eranos.errors import InputError
 from eranos.files import write_bytes
 
@@ -37,8 +37,13 @@ def release(
     study: options.StudyPath,
     data: options.DataPath,
     party: Annotated[str, Option(metavar="NAME", help="Your name in the collaboration.")],
-    epsilon: Annotated[float, Option(metavar="E", help="The privacy cost; smaller is safer.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The file to send.")],
+    epsilon: Annotated[
+        float | None, Option(metavar="E", help="The privacy cost; smaller is safer.")
+    ] = None,
+    renyi: Annotated[
+        str | None, Option(metavar="ORDER,E", help="A Renyi guarantee, in place of --epsilon.")
+    ] = None,
     ledger: Annotated[
         Path | None, Option(metavar="FILE", help="The ledger of these people, to be charged.")
     ] = None,
@@ -49,6 +54,10 @@ def release(
         str, Option(metavar="NAME", help="A new name declares that these are different people.")
     ] = "main",
     round: Annotated[int, Option(metavar="N", help="Each round is a new release and charge.")] = 1,
+    interim: Annotated[
+        Path | None,
+        Option("--from", metavar="FILE", help="The mediator's interim.json, for a refining round."),
+    ] = None,
     method: options.Method = "statistics",
     strict: Annotated[
         bool | None,
@@ -71,15 +80,18 @@ def release(
             return typer.confirm("A charge cannot be undone. Release anyway?", err=True)
         return not strict
 
+    cost = epsilon if renyi is None else options.renyi(renyi)
+    if cost is None or None not in (epsilon, renyi):
+        raise InputError("A release needs its privacy cost once. Give --epsilon, or else --renyi.")
     terms = eranos.Study.load(study)
     table = options.table(data, columns, encoding, decimal, delimiter)
     book = None if ledger is None else eranos.Ledger(ledger, budget, defer=True)
-    check_output(output, "release", [study, data, ledger])
+    check_output(output, "release", [study, data, ledger, interim])
     new = book is not None and not book.path.exists()
     before = book.to_dict()["releases"] if book else []
     made = eranos.release(
-        terms, table, party=party, epsilon=epsilon, ledger=book, cohort=cohort, round=round,
-        method=method, confirm=confirm,
+        terms, table, party=party, epsilon=cost, ledger=book, cohort=cohort, round=round,
+        interim=interim, method=method, confirm=confirm,
     )  # fmt: skip
     try:
         made.save(output)
@@ -93,7 +105,7 @@ def release(
         fields |= {"budget": state["budget"], "spent": state["spent"]}
         fields["repeat"] = state["releases"] == before
         text += (
-            f" It is private at epsilon {epsilon:g} and delta {made.delta:g}. The ledger has spent "
+            f" It is private {made.guarantee}, with delta {made.delta:g}. The ledger has spent "
             f"{state['spent']:.4g} of {state['budget']:g}."
         )
     notice = f"Started a new ledger, {ledger}. Use it for every release about these people."
@@ -122,7 +134,7 @@ def show(
     delimiter: options.Delimiter = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show a reward's coefficients, in the columns' own units.
+    """Show a reward's coefficients or odds ratios, in the columns' own units.
 
     Given a party's folder, it shows the statement too.
     """
@@ -155,7 +167,7 @@ def predict(
     delimiter: options.Delimiter = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Predict each row's target, with an interval, from a reward."""
+    """Predict each row's target or probability, with an interval, from a reward."""
     predictor = _predictor(reward, output, [data, own_data])
     table = options.table(data, columns, encoding, decimal, delimiter)
     if own_data:
@@ -163,8 +175,12 @@ def predict(
     frame = predictor.predict_interval(table, level=level, keep=keep or ())
     write_bytes(output, csv_bytes(list(frame.columns), frame.itertuples(index=False)))
     fields = {"file": str(output), "rows": len(frame), "level": level, "privacy": "none"}
+    target = predictor.reward.study.target
+    what = target.column
+    if target.positive:
+        what = f"the probability that {what} is positive ({quoted(target.positive)})"
     text = (
-        f"Wrote {counted(len(frame), 'prediction')} of {predictor.reward.study.target.column} to "
+        f"Wrote {counted(len(frame), 'prediction')} of {what} to "
         f"{output}, with {level * 100:g}% intervals. They come from raw rows and are not private."
     )
     advice = [] if own_data else ["Add --own-data with your own rows: it usually predicts better."]

@@ -76,9 +76,13 @@ def simulate(
     data: options.DataPath,
     by: Annotated[str, Option(metavar="COL", help="The column that names each row's party.")],
     epsilon: Annotated[
-        list[str],
+        list[str] | None,
         Option(metavar="[NAME=]E", help="Everyone's epsilon, or one party's. Repeatable."),
-    ],
+    ] = None,
+    renyi: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]ORDER,E", help="The same as a Renyi guarantee. Repeatable."),
+    ] = None,
     method: options.Method = "statistics",
     repeats: Annotated[int, Option(metavar="N", help="How many splits to average over.")] = 20,
     seed: Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")] = None,
@@ -98,24 +102,32 @@ def simulate(
         check_output(output / "repeats.csv", "table", [study, data])
     result = eranos.simulate(
         terms, options.table(data, columns, encoding, decimal, delimiter), by=by,
-        epsilon=_epsilons(epsilon), method=method, repeats=repeats, rng=seed, progress=True,
+        epsilon=_epsilons(epsilon or [], renyi or []), method=method, repeats=repeats, rng=seed,
+        progress=True,
     )  # fmt: skip
     if output:
         result.save(output)
     report(as_json, result.to_dict(), result, *[f"Wrote {output}."] * bool(output))
 
 
-def _epsilons(given: list[str]) -> dict[str | None, float]:
-    epsilons: dict[str | None, float] = {}
-    for text in given:
-        name, _, figure = (part.strip() for part in text.rpartition("="))
-        if (name or None) in epsilons:
-            raise InputError(f"--epsilon is given twice for {name or 'everyone'}. Give it once.")
-        try:
-            epsilons[name or None] = float(figure)
-        except ValueError:
-            raise InputError(f"--epsilon is {text!r}. Give a number, or NAME=number.") from None
+def _epsilons(plain: list[str], renyi: list[str]) -> dict[str | None, "float | eranos.Renyi"]:
+    if not (plain or renyi):
+        raise InputError("A simulation needs a privacy cost. Give --epsilon or --renyi.")
+    epsilons: dict[str | None, float | eranos.Renyi] = {}
+    for texts, read in ((plain, _number), (renyi, options.renyi)):
+        for text in texts:
+            name, _, figure = (part.strip() for part in text.rpartition("="))
+            if (name or None) in epsilons:
+                raise InputError(f"An epsilon is given twice for {name or 'everyone'}. Give one.")
+            epsilons[name or None] = read(figure)
     return epsilons
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"--epsilon has {text!r}. Give a number, or NAME=number.") from None
 
 
 def _program() -> str:

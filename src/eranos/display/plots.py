@@ -42,9 +42,17 @@ def intervals(
     label: str,
     title: str,
     ax: "Axes | None",
+    ratios: bool = False,
 ) -> "Axes":
-    """Draw a point and its interval for each name."""
-    ax = _labeled(ax, names, label, title, row_height=0.33)
+    """Draw a point and its interval for each name. `ratios` go on a log axis, around 1."""
+    ax = _labeled(ax, names, label, title, row_height=0.33, neutral=int(ratios))
+    if ratios:
+        from matplotlib.ticker import LogLocator
+
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
     rows = np.arange(len(names))
     ax.hlines(rows, *bounds, color=_COLORS[0], linewidth=2)
     ax.plot(estimates, rows, "o", color=_COLORS[0], markersize=5)
@@ -52,7 +60,12 @@ def intervals(
 
 
 def _labeled(
-    ax: "Axes | None", names: Sequence[object], label: str, title: str, row_height: float
+    ax: "Axes | None",
+    names: Sequence[object],
+    label: str,
+    title: str,
+    row_height: float,
+    neutral: int = 0,
 ) -> "Axes":
     if ax is None:
         from matplotlib import pyplot
@@ -63,7 +76,7 @@ def _labeled(
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
     ax.set_xlabel(printable(label), parse_math=False)
     ax.set_title(printable(title), loc="left", parse_math=False)
-    ax.axvline(0, color="0.4", linewidth=0.8)
+    ax.axvline(neutral, color="0.4", linewidth=0.8)
     ax.grid(axis="x", color="0.9")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)

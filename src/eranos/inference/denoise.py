@@ -5,6 +5,7 @@ party with precision in directions where it has none.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
@@ -12,9 +13,7 @@ from scipy.special import softmax
 from eranos.arrays import Floats
 
 # A grid of priors for X'X / n: the size of its eigenvalues, and their relative spread.
-_SIZE, _SPREAD = (axis.ravel() for axis in np.meshgrid(np.geomspace(0.03, 4, 12), [0.3, 0.6, 1.1]))
-# Found by calibration on real feature tables, whose X'X is less regular than the prior assumes.
-_VARIANCE_INFLATION = 2.0
+SIZE, SPREAD = (axis.ravel() for axis in np.meshgrid(np.geomspace(0.03, 4, 12), [0.3, 0.6, 1.1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +23,23 @@ class Denoised:
     basis: Floats
     spectrum: Floats
     variance: float
+    count: float
+
+    @cached_property
+    def matrix(self) -> Floats:
+        return (self.basis * self.spectrum) @ self.basis.T
 
 
 def denoise(noisy: Floats, count: float, scale: float) -> Denoised:
-    """Shrink the eigenvalues of `noisy`, a sum over `count` rows with noise of `scale` > 0."""
+    """Shrink the eigenvalues of `noisy`, a sum over `count` rows with noise of `scale`."""
     observed, basis = np.linalg.eigh(noisy)
+    if not scale:
+        # What rounding leaves of an empty direction is dropped, since dividing by it would blow up.
+        return Denoised(basis, observed * (observed > 1e-12 * observed[-1]), 0.0, count)
     entries = len(noisy) * (len(noisy) + 1) / 2
-    center = count * _SIZE[:, None]
-    marginal = (count * _SIZE * _SPREAD) ** 2 + scale**2
-    trust = (count * _SIZE * _SPREAD) ** 2 / marginal
+    center = count * SIZE[:, None]
+    marginal = (count * SIZE * SPREAD) ** 2 + scale**2
+    trust = (count * SIZE * SPREAD) ** 2 / marginal
     misfit = ((observed - center) ** 2).sum(axis=1) / marginal
     weights = softmax(-0.5 * (misfit + entries * np.log(marginal)))
     shrunk = center + trust[:, None] * (observed - center)
@@ -43,4 +50,4 @@ def denoise(noisy: Floats, count: float, scale: float) -> Denoised:
     gaps = observed[:, None] - observed
     unrepelled = np.sort(observed - scale**2 * (gaps / (gaps**2 + scale**2)).sum(axis=1))
     spectrum = np.maximum(np.minimum(spectrum, unrepelled), 0)
-    return Denoised(basis, spectrum, _VARIANCE_INFLATION * float(variance))
+    return Denoised(basis, spectrum, float(variance), count)

@@ -18,7 +18,7 @@ _STANDARD_ERRORS = 3.5
 def scale_findings(releases: Sequence[Statistics], encoding: Encoding) -> Iterator[str]:
     """Name the columns that, over all parties, lie far from their declared center or scale."""
     heard = [statistics for statistics in releases if not is_silent(statistics, encoding)]
-    if not heard:
+    if not (heard and encoding.terms):
         return
     counts = np.array([statistics.noisy_count for statistics in heard])
     noise = np.array([statistics.noise_scale for statistics in heard]) ** 2
@@ -29,11 +29,13 @@ def scale_findings(releases: Sequence[Statistics], encoding: Encoding) -> Iterat
     slack, rows = _STANDARD_ERRORS * np.sqrt(weights**2 @ variances), gram[0, 0]
     if rows <= slack:
         return
-    columns = [(encoding.target, encoding.size, TARGET_DRIFT, _WIDEST_TARGET)] + [
+    columns = [
         (term.code, term.span.start, FEATURE_DRIFT, FEATURE_DRIFT**2 + WIDEST**2)
         for term in encoding.terms
         if isinstance(term.code, NumberCode)
     ]
+    if encoding.study.kind == "linear":
+        columns.insert(0, (encoding.number, encoding.size, TARGET_DRIFT, _WIDEST_TARGET))
     for code, index, drift, widest in columns:
         total, squares = gram[0, index], gram[index, index]
         if abs(total) - slack > drift * rows:

@@ -1,12 +1,57 @@
-"""Evidence from a release of linear-regression statistics."""
+"""Evidence from one party's releases of statistics, whatever the kind of model."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import chdtrc
 
 from eranos.bayes.gaussian import Evidence, combined, through_offset
-from eranos.inference.denoise import denoise
-from eranos.messages.release import Statistics
+from eranos.inference import linear, logistic, means, rates, shares
+from eranos.messages.release import Release, Statistics
 from eranos.privacy.noise import count_weight
 from eranos.study.encoding import Encoding
+from eranos.study.terms import Kind
+
+_MODELS: Mapping[Kind, Callable[[Statistics, Encoding], Evidence]] = {
+    "linear": linear.evidence,
+    "logistic": logistic.evidence,
+    "mean": means.evidence,
+    "shares": shares.evidence,
+    "rate": rates.evidence,
+}
+# How rarely two releases of one table are taken for releases of different tables.
+_FALSE_ALARM = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """All that a party has released about one group of people.
+
+    `replaced` says that an earlier release was set aside, because its rows were clearly others.
+    """
+
+    first: Statistics | None
+    refining: Statistics | None = None
+    replaced: bool = False
+
+    @property
+    def parts(self) -> list[Statistics]:
+        return [part for part in (self.first, self.refining) if part]
+
+
+def cohorts_of(releases: Iterable[Release], encoding: Encoding) -> dict[str, Cohort]:
+    """Group one party's releases. Repeats are averaged, so they lower the noise and add no rows."""
+    repeats: dict[tuple[str, bool], list[Statistics]] = {}
+    for release in sorted(releases, key=lambda r: (r.cohort, r.sequence, r.round, r.epsilon or 0)):
+        key = (release.cohort, release.statistics.anchor is not None)
+        repeats.setdefault(key, []).append(release.statistics)
+    cohorts = {}
+    for name in dict.fromkeys(name for name, _ in repeats):
+        first, stale = _averaged(repeats.get((name, False), []), encoding)
+        refining, outdated = _averaged(repeats.get((name, True), []), encoding)
+        cohorts[name] = Cohort(first, refining, stale or outdated)
+    return cohorts
 
 
 def is_silent(statistics: Statistics, encoding: Encoding) -> bool:
@@ -15,23 +60,59 @@ def is_silent(statistics: Statistics, encoding: Encoding) -> bool:
     return statistics.noisy_count <= 2 * count_noise
 
 
-def evidence_from(statistics: Statistics, encoding: Encoding) -> Evidence:
-    """What the statistics say about the shared coefficients, with their noise integrated out.
+def heard(cohorts: Iterable[Cohort], encoding: Encoding) -> list[Cohort]:
+    """The cohorts without their silent releases, which count for nothing."""
 
-    With A the estimate of X'X, the noised X'y is about normal with mean A theta. Its covariance
-    has three parts: the rows' own noise, the privacy noise, and the error of A times theta.
-    """
-    if is_silent(statistics, encoding):
-        return combined([], encoding.size)
-    noise_variance, scale = encoding.study.model.noise_variance, statistics.noise_scale
-    gram, moment = statistics.gram[:-1, :-1], statistics.gram[:-1, -1]
-    if scale == 0:
-        own = Evidence(gram / noise_variance, moment / noise_variance)
-    else:
-        estimate = denoise(gram, statistics.noisy_count, scale)
-        basis, spectrum = estimate.basis, estimate.spectrum
-        theta_squared = np.trace(encoding.prior.covariance + encoding.offset)
-        blur = 0.5 * (scale**2 + estimate.variance * theta_squared * (1 + 1 / encoding.size))
-        gain = spectrum / (noise_variance * spectrum + blur)
-        own = Evidence((basis * gain * spectrum) @ basis.T, basis @ (gain * (basis.T @ moment)))
-    return through_offset(own, encoding.offset)
+    def kept(part: Statistics | None) -> Statistics | None:
+        return None if part is None or is_silent(part, encoding) else part
+
+    remains = (Cohort(kept(cohort.first), kept(cohort.refining)) for cohort in cohorts)
+    return [cohort for cohort in remains if cohort.parts]
+
+
+def party_evidence(cohorts: Iterable[Cohort], encoding: Encoding) -> Evidence:
+    """What a party's cohorts say about the shared coefficients. They share the party's offset."""
+
+    def own(cohort: Cohort) -> Evidence:
+        if cohort.first and cohort.refining:
+            return logistic.refined(cohort.first, cohort.refining, encoding)
+        return _MODELS[encoding.study.kind](cohort.parts[0], encoding)
+
+    return through_offset(combined(map(own, cohorts), len(encoding.offset)), encoding.offset)
+
+
+def evidence_from(statistics: Statistics, encoding: Encoding) -> Evidence:
+    """What one release says about the shared coefficients, with its noise integrated out."""
+    return party_evidence(heard([Cohort(statistics)], encoding), encoding)
+
+
+def weighted_sum(parts: Sequence[Statistics], weights: Sequence[float]) -> Statistics:
+    pairs = list(zip(weights, parts, strict=True))
+    return Statistics(
+        noise_scale=float(np.linalg.norm([weight * part.noise_scale for weight, part in pairs])),
+        noisy_count=float(sum(weight * part.noisy_count for weight, part in pairs)),
+        gram=sum(weight * part.gram for weight, part in pairs),
+        anchor=parts[-1].anchor,
+    )
+
+
+def _averaged(repeats: Sequence[Statistics], encoding: Encoding) -> tuple[Statistics | None, bool]:
+    """The mean of the releases that agree with the latest, and whether any did not."""
+    if len(repeats) < 2:
+        return next(iter(repeats), None), False
+    same = [part for part in repeats if _same_rows(part, repeats[-1], encoding)]
+    if exact := [part for part in same if not part.noise_scale]:
+        return exact[-1], len(same) < len(repeats)
+    weights = np.array([part.noise_scale**-2 for part in same])
+    return weighted_sum(same, (weights / weights.sum()).tolist()), len(same) < len(repeats)
+
+
+def _same_rows(one: Statistics, other: Statistics, encoding: Encoding) -> bool:
+    """Whether noise alone can explain the difference between two releases."""
+    if one.anchor != other.anchor:
+        return False
+    counts = count_weight(encoding.squared_radius) * (one.noisy_count - other.noisy_count)
+    gap = np.sum((one.gram - other.gram) ** 2) + counts**2
+    variance = max(one.noise_scale**2 + other.noise_scale**2, 1e-12)
+    entries = len(one.gram) * (len(one.gram) + 1) / 2 + 1
+    return bool(chdtrc(entries, gap / variance) > _FALSE_ALARM)

@@ -1,7 +1,7 @@
 """Which releases a settlement may be built on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,9 +9,25 @@ from eranos.display.text import folded, quoted
 from eranos.errors import InputError
 from eranos.games.exact import MAX_PLAYERS
 from eranos.messages.base import PrivacyLabel
-from eranos.messages.release import Release
+from eranos.messages.release import Release, StatedRenyi
+from eranos.privacy.accounting import noise_multiplier
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Study, amendments
+
+# Each coalition takes about 10 ms under the first, and about a minute under the second.
+_MOST_SAMPLED_PARTIES = {"full": 12, "mcmc": 5}
+
+
+def checked_releases(given: Iterable[Release] | Mapping[str, Release]) -> list[Release]:
+    given = given.values() if isinstance(given, Mapping) else given
+    releases: list[Release] = [given] if isinstance(given, Release) else list(given)
+    for release in releases:
+        if not isinstance(release, Release):
+            raise InputError(
+                f"One of the releases is a {type(release).__name__}. Give a list of what "
+                "eranos.release or Release.load returns."
+            )
+    return releases
 
 
 def admit(
@@ -19,28 +35,30 @@ def admit(
 ) -> None:
     """Raise for the first release that cannot be settled under this study."""
     for release in releases:
-        if not isinstance(release, Release):
-            raise InputError(
-                f"One of the releases is a {type(release).__name__}. Give a list of what "
-                "eranos.release or Release.load returns."
-            )
         _check_privacy(encoding.study, release, allow_simulated)
         _check_study(encoding.study, release, amended)
         _check_statistics(encoding, release)
-    check_parties([release.party for release in releases])
+    _check_repeats(releases)
+    check_parties(encoding.study, list(dict.fromkeys(release.party for release in releases)))
 
 
-def check_parties(names: Sequence[str]) -> None:
+def check_parties(study: Study, names: Sequence[str]) -> None:
     if not 1 <= len(names) <= MAX_PLAYERS:
         raise InputError(
             f"There are {len(names):,} parties, and exact Shapley values are computed for 1 to "
             f"{MAX_PLAYERS}. " + ("Group them into fewer." if names else "Give at least one.")
         )
+    if len(names) > (most := _MOST_SAMPLED_PARTIES.get(study.model.inference, MAX_PLAYERS)):
+        raise InputError(
+            f'There are {len(names)} parties, and inference = "{study.model.inference}" fits '
+            f"every coalition of at most {most}. Use a faster tier, and check it with "
+            "`eranos settle --cross-check`."
+        )
     seen: dict[str, str] = {}
     for name in names:
         key = folded(name)
         if seen.get(key) == name:
-            raise InputError(f"The party {name!r} appears twice. Give one release for each party.")
+            raise InputError(f"The party {name!r} appears twice. Name each party once.")
         if key in seen:
             raise InputError(
                 f"The names {quoted([seen[key], name])} differ only in case, so they may be one "
@@ -50,7 +68,8 @@ def check_parties(names: Sequence[str]) -> None:
 
 
 def weakest_privacy(releases: Sequence[Release]) -> PrivacyLabel:
-    labels = {release.privacy for release in releases}
+    anchors = filter(None, (release.statistics.anchor for release in releases))
+    labels = {release.privacy for release in releases} | {anchor.privacy for anchor in anchors}
     return "simulated" if "simulated" in labels else "none" if "none" in labels else "dp"
 
 
@@ -58,14 +77,28 @@ def all_amendments(study: Study, releases: Sequence[Release]) -> tuple[str, ...]
     return tuple(sorted({change for r in releases for change in amendments(r.terms, study)}))
 
 
+def _check_repeats(releases: Sequence[Release]) -> None:
+    """A ledger answers one request with one release, so a second is a copy or has no ledger."""
+    seen = set()
+    for release in releases:
+        if (key := (release.party, release.cohort, release.round, release.epsilon)) in seen:
+            raise InputError(
+                f"The party {release.party!r} appears twice for the cohort {release.cohort!r} in "
+                f"round {release.round}. Leave one of those releases out. A further release needs "
+                "its own --round, or for new people its own --cohort."
+            )
+        seen.add(key)
+
+
 def _check_privacy(study: Study, release: Release, allow_simulated: bool) -> None:
-    if release.privacy == "simulated" and not allow_simulated:
+    privacy = weakest_privacy([release])
+    if privacy == "simulated" and not allow_simulated:
         raise InputError(
             f"The release of {release.party!r} is simulated: its noise came from a seed and "
             "protects no one. Ask for a real one from `eranos release`. For an experiment, "
             "Python's settle takes allow_simulated=True."
         )
-    if release.privacy == "none" and not study.privacy.allow_non_private:
+    if privacy == "none" and not study.privacy.allow_non_private:
         raise InputError(
             f"The release of {release.party!r} is not private, and the study does not allow that. "
             "Ask for one with a finite epsilon, or set allow_non_private = true under [privacy]."
@@ -79,6 +112,11 @@ def _check_study(study: Study, release: Release, amended: bool) -> None:
             f"{study.name!r}: their columns, model or privacy terms differ. Settle with the study "
             "file that the party used, or ask it to release under this one."
         )
+    if release.statistics.anchor and study.model.rounds == 1:
+        raise InputError(
+            f"The release of {release.party!r} in round {release.round} refines an earlier one, "
+            "and the study has one round. Leave it out, or set rounds = 2 under [model]."
+        )
     if (changes := amendments(release.terms, study)) and not amended:
         raise InputError(
             f"The release of {release.party!r} was made under other terms: the study changes "
@@ -91,8 +129,12 @@ def _check_statistics(encoding: Encoding, release: Release) -> None:
     privacy, statistics = encoding.study.privacy, release.statistics
     scale = 0.0 if release.epsilon is None else encoding.noise_scale(release.epsilon)
     stated = (release.unit, release.max_rows, release.delta or privacy.delta)
-    if statistics.gram.shape != (encoding.size + 1,) * 2:
+    if statistics.gram.shape != (encoding.vectors.size,) * 2:
         fault = f"its statistics have shape {statistics.gram.shape}, which the study does not give"
+    elif statistics.anchor and len(statistics.anchor.mean) != encoding.size:
+        fault = "its interim model has the wrong number of coefficients"
+    elif release.renyi and not _converts(release.renyi, release):
+        fault = "its Renyi guarantee is not that of its noise"
     elif stated != (privacy.unit, privacy.max_rows, privacy.delta):
         fault = "its privacy unit or delta is not the study's"
     elif not math.isclose(statistics.noise_scale, scale, rel_tol=1e-6):
@@ -106,3 +148,10 @@ def _check_statistics(encoding: Encoding, release: Release) -> None:
     raise InputError(
         f"The release of {release.party!r} was altered: {fault}. Ask the party for it again."
     )
+
+
+def _converts(renyi: StatedRenyi, release: Release) -> bool:
+    if release.epsilon is None or release.delta is None:
+        return False
+    multiplier = noise_multiplier(release.epsilon, release.delta)
+    return math.isclose(renyi.order / (2 * multiplier**2), renyi.epsilon, rel_tol=1e-4)

@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 
 from eranos.display.text import quoted
+from eranos.inference.sampling.coalitions import troubles
 from eranos.messages.base import PrivacyLabel
-from eranos.messages.statement import Account, Check, Status
+from eranos.messages.statement import Account, Check, Diagnostics, Status
 
-_TOLERANCE = 1e-6
+SAMPLER = "sampler converged"
+# In nats. A sampled worth is itself an estimate.
+_TOLERANCE, _SAMPLED_TOLERANCE = 1e-6, 0.05
 _LABELS: dict[PrivacyLabel, str] = {
     "none": "A release without noise went in, so the rewards are not private for its rows.",
     "simulated": "This is a simulation: its noise came from a seed, and nothing in it is private.",
@@ -22,24 +25,25 @@ def party_checks(
     total: float,
     privacy: PrivacyLabel,
     given: str | None,
+    diagnostics: Diagnostics | None,
 ) -> tuple[Check, ...]:
     """The checks as one party sees them. They name no other party."""
+    slack = _SAMPLED_TOLERANCE if diagnostics else _TOLERANCE
     overtaken = [
         other
         for other in accounts
-        if other.value < own.value - _TOLERANCE
-        and other.reward_value > own.reward_value + _TOLERANCE
+        if other.value < own.value - slack and other.reward_value > own.reward_value + slack
     ]
     return (
         _check(
             "target met",
-            _close(own.reward_value, own.target_value),
+            _close(own.reward_value, own.target_value, slack),
             "The reward's posterior is worth its target.",
             "The reward's posterior could not be brought to its target.",
         ),
         _check(
             "individual rationality",
-            own.reward_value >= own.alone - _TOLERANCE,
+            own.reward_value >= own.alone - slack,
             "The reward is worth at least the party's own release.",
             "The party's release alone is worth more than all of them together, so no reward can "
             "match it. Noise or disagreement between parties can do this.",
@@ -59,6 +63,7 @@ def party_checks(
             "party is worth alone.",
         ),
         *_common_checks(accounts, total, privacy),
+        *([_sampler_check(diagnostics)] if diagnostics else []),
     )
 
 
@@ -102,6 +107,21 @@ def _common_checks(accounts: Sequence[Account], total: float, privacy: PrivacyLa
     ]
 
 
+def _sampler_check(diagnostics: Diagnostics) -> Check:
+    figures = f"The least effective sample size is {diagnostics.effective_size:.0f}"
+    if diagnostics.r_hat is not None:
+        figures += f", the largest R-hat is {diagnostics.r_hat:.3f}, and no step diverged"
+    faults = troubles(diagnostics)
+    remedy = 'inference = "full"' if diagnostics.r_hat else "fewer coefficients or a smoother prior"
+    return _check(
+        SAMPLER,
+        not faults,
+        f"{figures}.",
+        f"The sampler cannot be trusted, nor the values and rewards: {'; '.join(faults)}. Check "
+        f"the study's centers and scales, or try {remedy}.",
+    )
+
+
 def _check(name: str, held: bool, if_held: str, if_failed: str, moot: str | None = None) -> Check:
     """`moot` is why the check would hold only as 0 against 0, which says nothing."""
     if moot:
@@ -111,5 +131,5 @@ def _check(name: str, held: bool, if_held: str, if_failed: str, moot: str | None
     )
 
 
-def _close(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+def _close(first: float, second: float, slack: float = _TOLERANCE) -> bool:
+    return math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=slack)

@@ -2,20 +2,26 @@
 
 settlement.json      for the mediator and an auditor; written last
 coefficients.csv     if the study publishes
+interim.json         if the study has a refining round; each party's folder has a copy
 audit/               the study, every release, and the secret seed
 parties/NAME/        all that one party receives
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import count, takewhile
 from pathlib import Path
 
 from eranos.errors import InputError
 from eranos.files import PathLike, explained, write_bytes
 from eranos.mediator.appraisal import appraise
 from eranos.mediator.names import folder_name
+from eranos.mediator.paying import paid
+from eranos.mediator.rounds import Earlier
 from eranos.mediator.settlement import Settlement
-from eranos.mediator.settling import paid, published
 from eranos.messages.base import FORMAT
+from eranos.messages.interim import FILE_NAME as INTERIM
+from eranos.messages.interim import Interim
 from eranos.messages.release import Release
 from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.messages.reward import Reward
@@ -31,28 +37,36 @@ _SECRET, _STUDY = "audit/secret.json", "audit/study.toml"
 
 
 def save(settlement: Settlement, folder: PathLike) -> Settlement:
-    root, inputs = Path(folder), _inputs_hash(settlement.study, settlement.releases)
+    root, summary = Path(folder), settlement._summary
+    inputs = _inputs_hash(settlement.study, settlement.releases, summary)
     with explained(folder, "write to"):
         seed = _stored_seed(root, inputs) or settlement._seed
         (root / "audit").mkdir(mode=0o700, parents=True, exist_ok=True)
-        old_pot = Summary.load(root / _SUMMARY).pot if (root / _SUMMARY).exists() else None
-    pot = old_pot if settlement._summary.pot is None else settlement._summary.pot
-    if (seed, pot) != (settlement._seed, settlement._summary.pot):
+        old = Summary.load(root / _SUMMARY) if (root / _SUMMARY).exists() else summary
+    _check_history(root, old, summary)
+    old_pot = None if old is summary else old.pot
+    pot = old_pot if summary.pot is None else summary.pot
+    if (seed, pot) != (settlement._seed, summary.pot):
         notice = f"{root} already holds this settlement, so its draws are kept."
         if old_pot is not None:
             change = "stays" if pot == old_pot else f"becomes {pot:,.2f}"
             notice += f" Its pot of {old_pot:,.2f} {change}."
+        settlement = _repaid(settlement, pot, seed)
         warn([notice])
-        appraisal = appraise(Encoding.of(settlement.study), settlement.releases)
-        settlement = paid(appraisal, settlement.releases, pot, seed)
     # The seed goes first, so that an interrupted run cannot hand out a second set of draws.
     secret = Secret(kind="secret", format=FORMAT, inputs_hash=inputs, seed=seed)
     write_bytes(root / _SECRET, secret.to_bytes(), secret=True)
     settlement.study.save(root / _STUDY)
+    numbers = Counter[str]()
     for release in settlement.releases:
-        release.save(_release_path(root, release.party))
-        settlement.rewards[release.party].save(_party_folder(root, release.party) / REWARD)
-        settlement.statements[release.party].save(_party_folder(root, release.party) / STATEMENT)
+        numbers[release.party] += 1
+        release.save(_release_path(root, release.party, numbers[release.party]))
+    for name, reward in settlement.rewards.items():
+        reward.save(_party_folder(root, name) / REWARD)
+        settlement.statements[name].save(_party_folder(root, name) / STATEMENT)
+    if settlement.interim:
+        for place in (root, *(_party_folder(root, name) for name in settlement.rewards)):
+            settlement.interim.save(place / INTERIM)
     if settlement.coefficients:
         settlement.coefficients.save(root / _COEFFICIENTS)
     settlement._summary.save(root / _SUMMARY)
@@ -63,26 +77,52 @@ def load(folder: PathLike) -> Settlement:
     root = Path(folder)
     summary, study = Summary.load(root / _SUMMARY), Study.load(root / _STUDY)
     names = [party.name for party in summary.parties]
-    releases = tuple(Release.load(_release_path(root, name)) for name in names)
+    releases = tuple(Release.load(path) for name in names for path in _release_paths(root, name))
     secret = Secret.load(root / _SECRET)
-    if secret.inputs_hash != _inputs_hash(study, releases):
+    if secret.inputs_hash != _inputs_hash(study, releases, summary):
         raise InputError(
             f"The study or a release under {root / 'audit'} is not the one that was settled. "
             "Restore the folder from a copy, or settle the original files into it again."
         )
-    coefficients = None
-    if study.rewards.publish:
-        coefficients = published(appraise(Encoding.of(study), releases), summary.privacy)
+    interim = Interim.load(root / INTERIM) if study.model.rounds > 1 else None
     rewards = {name: Reward.load(_party_folder(root, name) / REWARD) for name in names}
     statements = {name: Statement.load(_party_folder(root, name) / STATEMENT) for name in names}
-    return Settlement(study, releases, rewards, statements, coefficients, summary, secret.seed)
+    return Settlement(study, releases, rewards, statements, interim, summary, secret.seed)
 
 
-def _inputs_hash(study: Study, releases: Sequence[Release]) -> str:
-    """The pot is left out: it changes no draw."""
+def _check_history(root: Path, old: Summary, new: Summary) -> None:
+    """The same releases can follow different rounds, and then the credits and payments differ."""
+
+    def history(summary: Summary) -> dict[str, tuple[float | None, float | None]]:
+        return {p.name: (p.credit and round(p.credit, 6), p.paid_before) for p in summary.parties}
+
+    if history(old) != history(new):
+        raise InputError(
+            f"{root} holds a settlement of these releases that follows another previous "
+            "settlement, or none. Give the same --previous, or choose a new folder."
+        )
+
+
+def _repaid(settlement: Settlement, pot: float | None, seed: str) -> Settlement:
+    summary, releases = settlement._summary, settlement.releases
+    if summary.own_prior and not settlement._appraisal:
+        raise InputError(
+            "The folder holds other draws of this settlement, which cannot be redone without its "
+            "prior. Call settle with model= again, or choose a new folder."
+        )
+    appraisal = settlement._appraisal or appraise(Encoding.of(settlement.study), releases)
+    return paid(
+        appraisal, releases, pot, seed, Earlier.before(summary.parties), summary.cross_check
+    )
+
+
+def _inputs_hash(study: Study, releases: Sequence[Release], summary: Summary) -> str:
+    """The pot and the earlier rounds' accounts are left out: they change no draw."""
     # Defaults are left out so that a field added later changes no stored hash.
     contents = sorted(digest(r.model_dump(mode="json", exclude_defaults=True)) for r in releases)
-    return digest([study.encoding_hash, study.terms_hash, contents])
+    return digest(
+        [study.encoding_hash, study.terms_hash, contents, *filter(None, [summary.own_prior])]
+    )
 
 
 def _stored_seed(root: Path, inputs_hash: str) -> str | None:
@@ -94,7 +134,7 @@ def _stored_seed(root: Path, inputs_hash: str) -> str | None:
             f"{root} holds a settlement of another study or other releases. Choose a new folder, "
             "so that the old record is kept."
         )
-    for name in (_SUMMARY, _COEFFICIENTS, _STUDY, "parties"):
+    for name in (_SUMMARY, _COEFFICIENTS, INTERIM, _STUDY, "parties"):
         if (root / name).exists():
             raise InputError(
                 f"{root / name} exists and would be overwritten, but {root / _SECRET} is not there "
@@ -103,8 +143,14 @@ def _stored_seed(root: Path, inputs_hash: str) -> str | None:
     return None
 
 
-def _release_path(root: Path, party: str) -> Path:
-    return root / "audit" / "releases" / f"{folder_name(party)}.json"
+def _release_path(root: Path, party: str, number: int) -> Path:
+    """A party's second release is NAME~2.json. No party's own folder name ends that way."""
+    return root / "audit" / "releases" / f"{folder_name(party)}{f'~{number}' * (number > 1)}.json"
+
+
+def _release_paths(root: Path, party: str) -> Iterator[Path]:
+    yield _release_path(root, party, 1)
+    yield from takewhile(Path.exists, (_release_path(root, party, n) for n in count(2)))
 
 
 def _party_folder(root: Path, party: str) -> Path:

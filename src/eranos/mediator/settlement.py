@@ -1,6 +1,6 @@
 """The outcome of a collaboration."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,11 @@ from eranos.display.text import counted
 from eranos.files import PathLike
 from eranos.games import Values
 from eranos.inference.coefficients import Coefficients
+from eranos.mediator.appraisal import Appraisal
+from eranos.messages.interim import Interim
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
-from eranos.messages.statement import Statement, Summary
+from eranos.messages.statement import Diagnostics, Statement, Summary
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
@@ -26,16 +28,31 @@ class Settlement(Result):
     """The values, the shares, each party's reward and statement, and which guarantees held.
 
     It holds every release, and so the full model. Give a party only its own reward and statement.
-    `coefficients` is the shared coefficient table, if the study publishes one.
+    `interim` is what everyone needs for a refining round, if the study has one.
     """
 
     study: Study
     releases: Sequence[Release]
     rewards: Mapping[str, Reward]
     statements: Mapping[str, Statement]
-    coefficients: Coefficients | None
+    interim: Interim | None
     _summary: Summary
     _seed: str
+    # Kept under the sampled tiers, where it is slow to redo and may rest on the user's prior.
+    _appraisal: Appraisal | None = None
+
+    @property
+    def coefficients(self) -> Coefficients | None:
+        """The shared model's table, if the study publishes one."""
+        if (rows := self._summary.coefficients) is None:
+            return None
+        return Coefficients.of(
+            self.study,
+            [row.model_dump() for row in rows],
+            privacy=self.privacy,
+            source="from all releases",
+            refined=next(iter(self.rewards.values())).refined,
+        )
 
     @property
     def total(self) -> float:
@@ -91,11 +108,38 @@ class Settlement(Result):
             f"Settlement of {summary.study!r}: {parties}, worth {summary.total:.4g} nats together "
             f"({summary.utility}; privacy: {summary.privacy})"
         )
-        figures = ["alone", "value", "share", "target_value", "reward_value"]
+        figures = ["alone", "value", *["credit"] * (summary.parties[0].credit is not None)]
+        figures += ["share", "target_value", "reward_value"]
         figures += ["payment"] * (summary.pot is not None)
         formats = {**dict.fromkeys(figures, ".3f"), "share": ".1%", "payment": ",.2f"}
-        notes = list(summary.notes)
+        notes = [*summary.notes, *_method_notes(summary)]
         notes += [f"Failed: {c.name}. {c.detail}" for c in summary.checks if c.status == "failed"]
         notes += [c.detail for c in summary.checks if c.status == "not-applicable"]
         rows = [party.model_dump() for party in summary.parties]
         return View(title, ("name", "epsilon", *figures), rows, notes, formats)
+
+
+def _method_notes(summary: Summary) -> Iterator[str]:
+    if summary.rho is not None:
+        yield (
+            f"Rho is {summary.rho:.3g}. The rule leaves no party worse off than alone up to "
+            f"{summary.rational_rho:.3g}, and no group up to {summary.stable_rho:.3g}."
+        )
+    if summary.diagnostics:
+        yield f"The sampler at its worst had {_diagnosed(summary.diagnostics)}."
+    for tier in summary.cross_check or ():
+        text = f"Cross-check, {tier.inference}: {tier.total:.2f} nats"
+        if tier.inference != "mcmc":
+            text += (
+                f"; means within {tier.gap:.2f} standard deviations of NUTS's; intervals "
+                f"{tier.narrowest:.2f} to {tier.widest:.2f} times as wide"
+            )
+        yield f"{text}; {_diagnosed(tier.diagnostics)}." if tier.diagnostics else f"{text}."
+
+
+def _diagnosed(diagnostics: Diagnostics) -> str:
+    text = f"an effective sample size of {diagnostics.effective_size:.0f}"
+    if diagnostics.r_hat is None:
+        return text
+    diverged = counted(diagnostics.divergences or 0, "divergence")
+    return f"{text}, an R-hat of {diagnostics.r_hat:.3f} and {diverged}"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from eranos.display.text import counted
-from eranos.inference.statistics import is_silent
+from eranos.display.text import counted, quoted
+from eranos.inference.statistics import heard
 from eranos.mediator.appraisal import Appraisal
 from eranos.messages.release import Release
 from eranos.messages.statement import Account
@@ -24,7 +24,19 @@ _CONTROLS = {
         "Rewards are graded by thinning, which removes information: averaging the draws recovers "
         "only the estimate that this reward is worth."
     ),
+    "noise": (
+        "Rewards are graded by adding noise to the releases, which removes information: averaging "
+        "the draws recovers only the estimate that this reward is worth."
+    ),
 }
+_TIERS = {
+    "full": "by importance sampling",
+    "mcmc": "by NUTS, and each is then taken as the Gaussian with its draws' moments",
+}
+_INTERIM = (
+    "The study has a refining round, so every party is shown the estimate from all first releases, "
+    "in interim.json, whatever its share. That weakens the grading of rewards."
+)
 _PRIOR_ONLY = (
     "A reward worth nothing is the study's prior: its coefficients say nothing about anyone's rows."
 )
@@ -35,18 +47,26 @@ def measure(terms: Rewards) -> str:
     return _MEASURES[terms.utility].format(given=repr(terms.given))
 
 
-def remarks(appraisal: Appraisal, releases: Sequence[Release]) -> Mapping[str, list[str]]:
+def remarks(appraisal: Appraisal) -> Mapping[str, list[str]]:
     """What was out of the ordinary for each party."""
     encoding, values = appraisal.encoding, appraisal.values
-    terms, statistics = encoding.study.rewards, {r.party: r.statistics for r in releases}
-    by_rule = graded(values.values, appraisal.total, terms.rho)
+    terms, by_rule = encoding.study.rewards, graded(values.values, appraisal.total, appraisal.rho)
 
     def about(index: int, name: str) -> Iterator[str]:
-        if is_silent(statistics[name], encoding):
-            yield (
-                "The release counts for nothing, because its noised row count cannot be told from "
-                "zero. That takes more rows or a larger epsilon."
-            )
+        cohorts = appraisal.cohorts[name]
+        for title, cohort in cohorts.items():
+            which = f" on the cohort {title!r}" * (len(cohorts) > 1)
+            if not heard([cohort], encoding):
+                yield (
+                    f"The release{which} counts for nothing, because its noised row count cannot "
+                    "be told from zero. That takes more rows or a larger epsilon."
+                )
+            if cohort.replaced:
+                yield (
+                    f"An earlier release{which} was set aside, because it differs from the latest "
+                    "by more than their noise. If they are about different people, each needs its "
+                    "own --cohort."
+                )
         if name == terms.given:
             yield "The study takes this release as given: its value is 0, its reward the prior."
         if values.values[index] < 0:
@@ -60,18 +80,26 @@ def remarks(appraisal: Appraisal, releases: Sequence[Release]) -> Mapping[str, l
 
 
 def summary(
-    own: Account, appraisal: Appraisal, pot: float | None, amendments: Sequence[str]
+    own: Account,
+    releases: Sequence[Release],
+    appraisal: Appraisal,
+    pot: float | None,
+    amendments: Sequence[str],
 ) -> Iterator[str]:
     study, total = appraisal.encoding.study, appraisal.total
     parties = counted(len(appraisal.evidence), "party", "parties")
-    noise = "without noise" if own.epsilon is None else f"at epsilon {own.epsilon:g}"
-    yield f"{own.name} took part in the study {study.name!r}, of {parties}, and released {noise}."
+    yield f"{own.name} took part in the study {study.name!r}, of {parties}, {_cost(own, releases)}."
     yield f"Worth is counted in nats. It measures {measure(study.rewards)}."
     yield f"Alone, your release is worth {own.alone:.3g} nats. All together are worth {total:.3g}."
     yield (
         f"Your value, which is what you add on average over every order of joining, is "
         f"{own.value:.3g} nats. That makes your share {own.share:.1%}."
     )
+    if own.credit is not None:
+        yield (
+            f"Those figures cover every round so far. This round credits you with {own.credit:.3g} "
+            "nats, and its reward takes the place of your earlier ones."
+        )
     if appraisal.values.values.max() <= 0:
         yield NOBODY_EARNS
     fraction = f", or {own.reward_value / total:.0%} of the full model" if total else ""
@@ -82,11 +110,40 @@ def summary(
     )
     if pot is not None:
         yield f"Your part of the pot of {pot:,.2f} is {own.payment:,.2f}."
+    if own.paid_before:
+        yield f"You were paid {own.paid_before:,.2f} before, which counts toward your share."
     yield _CONTROLS[study.rewards.control] if own.reward_value else _PRIOR_ONLY
-    if study.rewards.publish:
-        yield "The study publishes the full model's coefficients, so anyone can read its estimates."
+    yield from _terms(appraisal)
     if amendments:
         yield amended(amendments)
+
+
+def _cost(own: Account, releases: Sequence[Release]) -> str:
+    if len(releases) == 1:
+        return f"and released {releases[0].guarantee}"
+    cohorts = dict.fromkeys(release.cohort for release in releases)
+    each = "; ".join(release.guarantee for release in releases)
+    text = f"with {len(releases)} releases on {quoted(cohorts)}: {each}"
+    text += ". Releases on one cohort count its rows once" * (len(cohorts) < len(releases))
+    return f"{text}. No one's epsilon is above {own.epsilon:.4g}" if own.epsilon else text
+
+
+def _terms(appraisal: Appraisal) -> Iterator[str]:
+    study, fits = appraisal.encoding.study, appraisal.fits
+    if study.rewards.rho == "auto":
+        yield (
+            f"Rho was set to {appraisal.rho:.3g}, the largest at which the rule leaves no party "
+            "worse off than alone."
+        )
+    if fits:
+        valued = "noise variance and the " * (study.kind == "linear")
+        yield f"Posteriors of the {valued}coefficients were found {_TIERS[fits.inference]}."
+    if fits and fits.prior.fingerprint:
+        yield "The mediator used a prior of its own in place of the study's. It shapes every value."
+    if study.model.rounds > 1:
+        yield _INTERIM
+    if study.rewards.publish:
+        yield "The study publishes the full model's coefficients, so anyone can read its estimates."
 
 
 def amended(amendments: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 from eranos.arrays import Floats, frozen
 from eranos.errors import InputError
 from eranos.files import PathLike, read_bytes, write_bytes
-from eranos.study.records import Record, validated
+from eranos.study.records import Number, Record, validated
 
 FORMAT: Final = 1
 # Far above any honest figure, and low enough that squares and products stay finite.
@@ -35,6 +35,11 @@ Matrix = Annotated[
     PlainSerializer(lambda matrix: matrix.tolist()),
     WithJsonSchema({"type": "array", "items": {"type": "array", "items": {"type": "number"}}}),
 ]
+
+
+Bounded = Annotated[Number, Field(gt=-LARGEST, lt=LARGEST)]
+# For a key that most files have no use for: it is left out unless it holds something.
+WHERE_USED = Field(exclude_if=lambda value: value is None)
 
 
 class Message(Record):

@@ -5,18 +5,38 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from eranos.messages.base import LARGEST, Hash, Matrix, Message, PrivacyLabel
+from eranos.messages.base import LARGEST, WHERE_USED, Bounded, Hash, Matrix, Message, PrivacyLabel
 from eranos.privacy.accounting import MAX_EPSILON
 from eranos.study.records import Count, Name, Number, Positive, Record, digest
 from eranos.tables.cells import Scalar
+
+
+class Anchor(Record):
+    """The interim model that a refining release starts from. It comes from earlier releases.
+
+    `variance` is the trace of its covariance, and `parties` is how many went into it.
+    """
+
+    privacy: PrivacyLabel
+    mean: tuple[Annotated[Number, Field(ge=-1e3, le=1e3)], ...]
+    variance: Annotated[Bounded, Field(ge=0)]
+    parties: Annotated[Count, Field(le=10**9)]
+
+
+class StatedRenyi(Record):
+    """The Renyi guarantee that the party asked for, and that its epsilon was converted from."""
+
+    order: Annotated[Bounded, Field(gt=1)]
+    epsilon: Positive
 
 
 class Statistics(Record):
     """The noised sum of z z' over clipped rows z = (features, target), and their noised count."""
 
     noise_scale: Annotated[Number, Field(ge=0, lt=LARGEST)]
-    noisy_count: Annotated[Number, Field(gt=-LARGEST, lt=LARGEST)]
+    noisy_count: Bounded
     gram: Matrix
+    anchor: Annotated[Anchor | None, WHERE_USED] = None
 
     @model_validator(mode="after")
     def _symmetric(self) -> Self:
@@ -42,6 +62,7 @@ class Release(Message):
     sequence: Count
     epsilon: Annotated[Positive, Field(le=MAX_EPSILON)] | None
     delta: Annotated[Positive, Field(lt=1)] | None
+    renyi: Annotated[StatedRenyi | None, WHERE_USED] = None
     unit: Name | None
     max_rows: Count
     encoding_hash: Hash
@@ -59,6 +80,16 @@ class Release(Message):
         if self.terms_hash != digest(self.terms):
             raise ValueError("has terms that do not match their hash")
         return self
+
+    @property
+    def guarantee(self) -> str:
+        """The privacy cost in words, as the party stated it and as an epsilon."""
+        if self.renyi:
+            return (
+                f"at Renyi epsilon {self.renyi.epsilon:g} of order {self.renyi.order:g}, which is "
+                f"epsilon {self.epsilon:.4g}"
+            )
+        return "without noise" if self.epsilon is None else f"at epsilon {self.epsilon:g}"
 
     def __repr__(self) -> str:
         return (

@@ -1,21 +1,25 @@
 """What a party is paid in."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_serializer, model_validator
+from pydantic import StrictBool, field_serializer, model_validator
 
 from eranos.errors import InputError
 from eranos.files import PathLike
-from eranos.messages.base import Hash, Matrix, Message, PrivacyLabel
-from eranos.study.records import Name
+from eranos.messages.base import WHERE_USED, Hash, Matrix, Message, PrivacyLabel
+from eranos.study.records import Name, Positive
 from eranos.study.terms import Study
 
 FILE_NAME = "reward"
 
 
 class Reward(Message):
-    """Posterior draws of the shared coefficients, one to a row, and the study that encodes them."""
+    """Posterior draws of the shared coefficients, one to a row, and the study that encodes them.
+
+    The full and mcmc tiers draw `noise_variances` with them. `refined` says whether every party's
+    part of a logistic regression had its refining round.
+    """
 
     kind: Literal["reward"]
     privacy: PrivacyLabel
@@ -23,15 +27,19 @@ class Reward(Message):
     encoding_hash: Hash
     study: Study
     draws: Matrix
+    noise_variances: Annotated[tuple[Positive, ...] | None, WHERE_USED] = None
+    refined: Annotated[StrictBool | None, WHERE_USED] = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         # A tool that sorts JSON keys would otherwise pair the draws with the wrong features.
         if self.encoding_hash != self.study.encoding_hash:
             raise ValueError("holds a study that was edited or reordered")
-        size = 1 + sum(feature.width for feature in self.study.features.values())
+        size = self.study.size
         if self.draws.shape != (self.study.rewards.draws, size):
             raise ValueError(f"must hold {self.study.rewards.draws} draws of {size} coefficients")
+        if self.noise_variances is not None and len(self.noise_variances) != len(self.draws):
+            raise ValueError("must hold one noise variance for each draw")
         return self
 
     @field_serializer("study")

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from eranos.files import write_bytes
+from eranos.messages.interim import Interim
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
 from eranos.messages.statement import Secret, Statement, Summary
@@ -14,6 +15,7 @@ from eranos.study.terms import Study
 _FORMATS: dict[str, type[Record]] = {
     "study": Study,
     "release": Release,
+    "interim": Interim,
     "reward": Reward,
     "statement": Statement,
     "settlement": Summary,

@@ -1,9 +1,9 @@
 """The accounts of a settlement: a statement for each party, and a summary for the mediator."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from eranos.display.text import paragraph
-from eranos.messages.base import Hash, Message, PrivacyLabel
+from eranos.messages.base import WHERE_USED, Hash, Message, PrivacyLabel
 from eranos.study.records import Count, Name, Record
 
 FILE_NAME = "statement.json"
@@ -17,8 +17,45 @@ class Check(Record):
     detail: str
 
 
+class Diagnostics(Record):
+    """How far a sampler can be trusted. Only NUTS has the last two."""
+
+    effective_size: float
+    r_hat: float | None
+    divergences: int | None
+
+
+class Tier(Record):
+    """One tier's posterior from all the releases, set against that of NUTS.
+
+    `gap` is the largest distance between their means of a coefficient, in NUTS's standard
+    deviations. `narrowest` and `widest` are the extremes of the ratio of those deviations.
+    """
+
+    inference: str
+    total: float
+    gap: float
+    narrowest: float
+    widest: float
+    diagnostics: Diagnostics | None
+
+
+class Estimate(Record):
+    """A row of a coefficient table."""
+
+    name: str
+    estimate: float
+    low: float
+    high: float
+    reference: str | None
+
+
 class Account(Record):
-    """One party's figures. `share` is a fraction and `payment` is money; the rest are nats."""
+    """One party's figures. `share` is a fraction and `payment` is money; the rest are nats.
+
+    After an earlier settlement, `value` is that of all the party's releases so far, and `credit`
+    is what this round adds to it. `paid_before` is money from earlier pots.
+    """
 
     name: Name
     epsilon: float | None
@@ -28,6 +65,8 @@ class Account(Record):
     target_value: float
     reward_value: float
     payment: float | None
+    credit: Annotated[float | None, WHERE_USED] = None
+    paid_before: Annotated[float | None, WHERE_USED] = None
 
 
 class _Accounts(Message):
@@ -40,6 +79,7 @@ class _Accounts(Message):
     pot: float | None
     amendments: tuple[str, ...]
     checks: tuple[Check, ...]
+    own_prior: Annotated[Hash | None, WHERE_USED] = None
 
 
 class Statement(Account, _Accounts):
@@ -65,11 +105,21 @@ class FiledAccount(Account):
 
 
 class Summary(_Accounts):
-    """The contents of settlement.json, for the mediator and an auditor."""
+    """The contents of settlement.json, for the mediator and an auditor.
+
+    Up to `rational_rho` the rule leaves no party worse off than alone, and up to `stable_rho` no
+    group gains by leaving.
+    """
 
     kind: Literal["settlement"]
     parties: tuple[FiledAccount, ...]
     notes: tuple[str, ...]
+    rho: Annotated[float | None, WHERE_USED] = None
+    rational_rho: Annotated[float | None, WHERE_USED] = None
+    stable_rho: Annotated[float | None, WHERE_USED] = None
+    diagnostics: Annotated[Diagnostics | None, WHERE_USED] = None
+    cross_check: Annotated[tuple[Tier, ...] | None, WHERE_USED] = None
+    coefficients: Annotated[tuple[Estimate, ...] | None, WHERE_USED] = None
 
 
 class Secret(Message):

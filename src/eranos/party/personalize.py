@@ -7,14 +7,18 @@ import numpy as np
 from scipy.special import softmax
 
 from eranos.arrays import Floats
+from eranos.messages.reward import Reward
+from eranos.party.outcomes import Outcomes
 from eranos.study.encoding import Encoding
-from eranos.study.rows import Rows
+from eranos.study.rows import Rows, gathered
 
 # How far from the shared model the party may be, in multiples of the study's offset.
 _OFFSET_MULTIPLES = (0.25, 1.0, 4.0, 16.0)
 # Priors that ignore the reward, so that a party unlike the others can fall back on its own rows.
 _SLOPE_VARIANCES = (0.03, 0.1, 0.3, 1.0, 3.0)
 _INTERCEPT_VARIANCE = 0.25
+# Log odds and log rates vary more than a target in units of its own scale.
+_LOG_WIDENING = 5
 # The study's noise variance counts as this many rows when the party's own is estimated.
 _PRIOR_ROWS = 2
 
@@ -44,7 +48,10 @@ class OwnRows:
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    """A belief about one party's coefficients and noise, with `freedom` degrees of freedom."""
+    """A belief about one party's coefficients and noise, with `freedom` degrees of freedom.
+
+    A model of log odds or log rates has no noise.
+    """
 
     mean: Floats
     covariance: Floats
@@ -52,25 +59,34 @@ class LinearModel:
     freedom: float
 
     def predictive(self, x: Floats) -> tuple[Floats, Floats]:
-        """The mean and standard deviation of a new target, for each column of `x`."""
+        """The mean and standard deviation of a new target or log odds, for each column of `x`."""
         variance = self.noise_variance + np.einsum("in,in->n", self.covariance @ x, x)
         return self.mean @ x, np.sqrt(variance)
 
 
-def as_given(draws: Floats, encoding: Encoding) -> LinearModel:
+def own_rows(blocks: Iterable[Rows], encoding: Encoding) -> OwnRows | Outcomes:
+    """A number's rows reduce to sums. Others are kept, since their fit takes several passes."""
+    if encoding.study.target.type == "number":
+        return OwnRows.of(blocks, encoding.size)
+    return Outcomes.of(gathered((rows.labeled() for rows in blocks), encoding.size), encoding)
+
+
+def as_given(reward: Reward, encoding: Encoding) -> LinearModel:
     """The model for a party that brings no rows: its offset from the shared one is unknown."""
-    mean, covariance = _moments(draws)
-    return LinearModel(
-        mean, covariance + encoding.offset, encoding.study.model.noise_variance, np.inf
-    )
+    mean, covariance = _moments(reward.draws)
+    assumed = encoding.study.model.noise_variance * (encoding.study.target.type == "number")
+    noise_variance = float(np.mean(reward.noise_variances or assumed))
+    return LinearModel(mean, covariance + encoding.offset, noise_variance, np.inf)
 
 
-def personalized(draws: Floats, own: OwnRows, encoding: Encoding) -> LinearModel:
-    """The model for a party with a reward's `draws` and rows of its own."""
-    return _averaged(*_moments(draws), own, encoding) if own.count else as_given(draws, encoding)
+def personalized(reward: Reward, own: OwnRows | Outcomes, encoding: Encoding) -> LinearModel:
+    """The model for a party with a reward and rows of its own."""
+    if not own.count:
+        return as_given(reward, encoding)
+    return _averaged(*_moments(reward.draws), own, encoding)
 
 
-def going_alone(own: OwnRows, encoding: Encoding) -> LinearModel:
+def going_alone(own: OwnRows | Outcomes, encoding: Encoding) -> LinearModel:
     """The same fit with the study's prior in the reward's place.
 
     That prior is public, so what it is worth must not count as a gain from joining.
@@ -78,16 +94,25 @@ def going_alone(own: OwnRows, encoding: Encoding) -> LinearModel:
     return _averaged(encoding.prior.mean, encoding.prior.covariance, own, encoding)
 
 
-def _averaged(mean: Floats, covariance: Floats, own: OwnRows, encoding: Encoding) -> LinearModel:
+def _averaged(
+    mean: Floats, covariance: Floats, own: OwnRows | Outcomes, encoding: Encoding
+) -> LinearModel:
     """Average several priors by how well each explains the party's rows.
 
     Half the prior weight is near the given belief about the shared model, and half ignores it.
     """
     near = [(mean, covariance + k * encoding.offset) for k in _OFFSET_MULTIPLES]
-    apart = [(0 * mean, encoding.variances(_INTERCEPT_VARIANCE, v)) for v in _SLOPE_VARIANCES]
+    width = 1 if isinstance(own, OwnRows) else _LOG_WIDENING
+    apart = [
+        (0 * mean, width * encoding.variances(_INTERCEPT_VARIANCE, v)) for v in _SLOPE_VARIANCES
+    ]
     weights = [1 / len(half) for half in (near, apart) for _ in half]
-    noise_variance, freedom = _noise(own, encoding)
-    fits = [_updated(*prior, own, noise_variance) for prior in near + apart]
+    if isinstance(own, OwnRows):
+        noise_variance, freedom = _noise(own, encoding)
+        fits = [_updated(*prior, own, noise_variance) for prior in near + apart]
+    else:
+        noise_variance, freedom = 0.0, np.inf
+        fits = [own.fitted(*prior) for prior in near + apart]
     means, covariances, log_evidence = (np.array(part) for part in zip(*fits, strict=True))
     shares = softmax(np.log(weights) + log_evidence)
     mean = shares @ means

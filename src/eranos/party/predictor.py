@@ -1,33 +1,44 @@
 """Predict from a reward, in the manner of scikit-learn."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.metaestimators import available_if
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Gaussian, sample
 from eranos.errors import InputError
-from eranos.inference.coefficients import Coefficients, coefficient_table, contrasts, half_width
+from eranos.inference.coefficients import Coefficients, estimates, reported
 from eranos.messages.reward import Reward, checked_reward
+from eranos.party import predictions
 from eranos.party.frames import as_table, feature_order, text_columns
-from eranos.party.personalize import LinearModel, OwnRows, as_given, personalized
+from eranos.party.personalize import LinearModel, as_given, own_rows, personalized
 from eranos.study.encoding import Encoding
 from eranos.study.findings import cell_findings, warn
-from eranos.study.rows import RowReader
+from eranos.study.rows import RowReader, gathered
 from eranos.tables.source import Table
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+T = TypeVar("T")
 
 
-class Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """A regressor built on a reward. It predicts as it is; `fit` tunes it to the party's rows.
+def _classifies(predictor: "Predictor") -> bool:
+    reward = getattr(predictor, "reward_", predictor.reward)
+    return isinstance(reward, Reward) and bool(reward.study.target.outcomes)
 
-    `X` is a DataFrame or a CSV file with the study's columns, or an array of its features in the
-    order of `fit`, or else of the study. Predictions are in the target's own units. A fitted
-    predictor holds exact figures about its rows, so it and its outputs are not private.
+
+class Predictor(BaseEstimator):  # type: ignore[misc]
+    """A model built on a reward. It predicts as it is; `fit` tunes it to the party's rows.
+
+    It is a classifier for a binary or class target, and otherwise a regressor. `X` is a DataFrame
+    or a CSV file with the study's columns, or an array of its features in the order of `fit`, or
+    else of the study. Predictions are in the target's own units. A fitted predictor holds exact
+    figures about its rows, so it and its outputs are not private.
     """
 
     def __init__(self, reward: Reward) -> None:
@@ -37,48 +48,78 @@ class Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Personalize on the party's own rows. Without `y`, the target is read from `X`."""
         encoding = Encoding.of(checked_reward(self.reward).study)
         reader = RowReader(encoding, as_table(encoding.study, X, y))
-        own = OwnRows.of(reader, encoding.size)
+        own = own_rows(reader, encoding)
         warn(cell_findings(reader))
         if not own.count:
             warn(["No row has a usable target, so the reward is used as it is."])
         self.reward_ = self.reward
-        self.model_ = personalized(self.reward.draws, own, encoding)
+        self.model_ = personalized(self.reward, own, encoding)
         self.n_rows_ = own.count
         self.feature_names_in_ = np.array(feature_order(encoding.study, X), dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """The predictive median for each row, which is also the mean if there is no transform."""
-        target = self._encoding().target
-        mean, sd, findings = self._predictive(X)
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Each row's likeliest class, its expected count, or a number's predictive median.
+
+        That median is also the mean if there is no transform.
+        """
+        if not _classifies(self):
+            blocks, findings = self._by_block(X, predictions.with_spread)
+            warn(findings)
+            center, sd = np.hstack(blocks)
+            return (center, sd) if return_std else center
+        if return_std:
+            raise InputError("A class has no standard deviation. Use predict_interval.")
+        blocks, findings = self._by_block(X, predictions.probabilities)
         warn(findings)
-        if not return_std:
-            return target.in_own_units(mean)
-        outcomes = target.in_own_units(mean[:, None] + sd[:, None] * _NODES)
-        weights = _WEIGHTS / _WEIGHTS.sum()
-        variance = (outcomes - (outcomes @ weights)[:, None]) ** 2 @ weights
-        return target.in_own_units(mean), np.sqrt(variance)
+        return self.classes_[np.vstack(blocks).argmax(axis=1)]
+
+    @available_if(_classifies)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """A column for each of `classes_`. For a binary target, the second is the chance of yes."""
+        blocks, findings = self._by_block(X, predictions.probabilities)
+        warn(findings)
+        return np.vstack(blocks)
+
+    @property
+    def classes_(self) -> Any:
+        """The study's levels, or its first negative and then its first positive spelling."""
+        if not _classifies(self):
+            raise AttributeError("Only a binary or class target has classes.")
+        return predictions.classes(self._encoding())
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy for a binary or class target, over the rows that have one, and otherwise R2."""
+        if not _classifies(self):
+            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+        encoding = self._encoding()
+        reader = RowReader(encoding, self._table(X, y))
+        rows = gathered(reader, encoding.size)
+        warn(cell_findings(reader))
+        guesses = predictions.probabilities(self._model(), rows.x, encoding).argmax(axis=1)
+        weights = ~np.isnan(rows.y) * np.asarray(1 if sample_weight is None else sample_weight)
+        return float(np.average(guesses == rows.y, weights=weights)) if weights.any() else np.nan
 
     def predict_interval(
         self, X: Any, *, level: float = 0.9, keep: Sequence[str] = ()
     ) -> pd.DataFrame:
         """Columns `prediction`, `low` and `high`: where `level` of new targets should fall.
 
-        The columns of `X` that are named in `keep`, such as an id, come before them.
+        For a binary target they are the probability of yes and its interval. For a class they are
+        the likeliest level, and the interval of its `probability`, which is a further column.
+        The columns of `X` that are named in `keep`, such as an id, come first.
         """
         keep = [keep] if isinstance(keep, str) else keep
-        if taken := {"prediction", "low", "high"}.intersection(keep):
+        blocks, findings = self._by_block(X, partial(predictions.intervals, level=level))
+        if taken := blocks[0].keys() & keep:
             raise InputError(
                 f"The column {taken.pop()!r} cannot be kept under its name. Rename it."
             )
         kept = text_columns(self._table(X), keep) if keep else {}
-        target, reach = self._encoding().target, half_width(level, self._model().freedom)
-        mean, sd, findings = self._predictive(X)
         warn(findings)
-        columns = {"prediction": mean, "low": mean - reach * sd, "high": mean + reach * sd}
         return pd.DataFrame(
-            kept | {name: target.in_own_units(values) for name, values in columns.items()},
+            kept | {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]},
             index=X.index if isinstance(X, pd.DataFrame) else None,
         )
 
@@ -94,21 +135,27 @@ class Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             covariance = np.atleast_2d(np.cov(draws.T)) * (1 + 1 / len(draws))
             mean, freedom, privacy = draws.mean(axis=0), len(draws) - 1, self._reward().privacy
             source = f"from the reward of {self._reward().party}"
-        return coefficient_table(
-            encoding, mean, covariance, privacy=privacy, source=source, level=level, freedom=freedom
+        return Coefficients.of(
+            encoding.study,
+            list(estimates(encoding, mean, covariance, level=level, freedom=freedom)),
+            privacy=privacy,
+            source=source,
+            refined=self._reward().refined,
+            shared=not getattr(self, "n_rows_", 0),
+            level=level,
         )
 
     @property
     def coef_(self) -> Floats:
-        """The estimates that `coefficients` gives after the intercept, in its order."""
-        return np.array([row["estimate"] for row in self.coefficients().rows[1:]])
+        """The estimates of `coefficients` after the intercept. Odds ratios are in logarithms."""
+        return self._estimates()[1:]
 
     @property
     def intercept_(self) -> float:
-        return float(self.coefficients().rows[0]["estimate"])
+        return float(self._estimates()[0])
 
     def to_arviz(self) -> Any:
-        """Draws of the coefficients in the columns' own units, as one chain. No rows go in."""
+        """Draws of what `coefficients` reports, in the same units, as one chain. No rows go in."""
         try:
             import arviz
         except ImportError:
@@ -117,11 +164,9 @@ class Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if getattr(self, "n_rows_", 0):
             belief = Gaussian(self.model_.mean, self.model_.covariance)
             draws = sample(belief, len(draws), np.random.default_rng(0))
-        names, _, weights = zip(*contrasts(encoding), strict=True)
-        values = draws @ np.array(weights).T
-        values[:, 0] += encoding.target.center
-        groups = {"posterior": {"coefficients": values[None]}}
-        labels = {"coords": {"name": list(names)}, "dims": {"coefficients": ["name"]}}
+        table = reported(encoding, draws)
+        groups = {"posterior": {"coefficients": np.column_stack(list(table.values()))[None]}}
+        labels = {"coords": {"name": list(table)}, "dims": {"coefficients": ["name"]}}
         # ArviZ 1, which needs Python 3.12, takes the groups as one argument.
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(**groups, **labels)
@@ -132,6 +177,10 @@ class Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        if _classifies(self):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         tags.requires_fit = False
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
@@ -143,15 +192,26 @@ class Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """As in scikit-learn, a parameter that is set after `fit` waits for the next `fit`."""
         return checked_reward(getattr(self, "reward_", self.reward))
 
-    def _table(self, X: Any) -> Table:
-        return as_table(self._reward().study, X, order=getattr(self, "feature_names_in_", None))
+    def _table(self, X: Any, y: Any = None) -> Table:
+        return as_table(self._reward().study, X, y, order=getattr(self, "feature_names_in_", None))
 
     def _model(self) -> LinearModel:
         fitted: LinearModel | None = getattr(self, "model_", None)
-        return fitted or as_given(self._reward().draws, self._encoding())
+        return fitted or as_given(self._reward(), self._encoding())
 
-    def _predictive(self, X: Any) -> tuple[Floats, Floats, list[str]]:
+    def _estimates(self) -> Floats:
+        study = self._reward().study
+        if study.kind in ("shares", "rate"):
+            raise AttributeError("Shares and rates have no slopes. Use coefficients().")
+        figures = np.array([row["estimate"] for row in self.coefficients().rows])
+        return np.log(figures) if study.kind == "logistic" else figures
+
+    def _by_block(
+        self, X: Any, predict: Callable[[LinearModel, Floats, Encoding], T]
+    ) -> tuple[list[T], list[str]]:
+        """An empty block comes first, so that a table without rows has a result too."""
         encoding, model = self._encoding(), self._model()
+        blocks = [predict(model, np.zeros((encoding.size, 0)), encoding)]
         reader = RowReader(encoding, self._table(X), target=False)
-        mean, sd = np.hstack([np.zeros((2, 0)), *(model.predictive(rows.x) for rows in reader)])
-        return mean, sd, list(cell_findings(reader))
+        blocks += [predict(model, rows.x, encoding) for rows in reader]
+        return blocks, list(cell_findings(reader))

@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 from threadpoolctl import threadpool_limits
 
 from eranos.errors import InputError
-from eranos.messages.release import Release
+from eranos.files import PathLike
+from eranos.messages.interim import Interim
+from eranos.messages.release import Anchor, Release
 from eranos.party.checking import all_findings
+from eranos.party.refining import anchor_for, budget_findings
 from eranos.party.statistics import (
     DEFAULT_COHORT,
     Selection,
@@ -18,8 +21,9 @@ from eranos.party.statistics import (
 )
 from eranos.privacy.accounting import Event, checked_epsilon, noise_multiplier
 from eranos.privacy.book import Cost, Request
-from eranos.privacy.ledger import Ledger, charge, preflight
+from eranos.privacy.ledger import Ledger, charge, preflight, read
 from eranos.privacy.noise import secure_sampler
+from eranos.privacy.renyi import Renyi
 from eranos.privacy.sums import ExactSum
 from eranos.study.encoding import Encoding
 from eranos.study.findings import warn
@@ -41,10 +45,11 @@ def release(
     data: Table,
     *,
     party: str,
-    epsilon: float,
+    epsilon: float | Renyi,
     ledger: Ledger | None = None,
     cohort: str = DEFAULT_COHORT,
     round: int = 1,
+    interim: Interim | PathLike | None = None,
     method: str = "statistics",
     confirm: Callable[[Sequence[str]], bool] | None = None,
 ) -> Release:
@@ -53,6 +58,9 @@ def release(
     The noise takes no seed. The charge and the release are stored in `ledger` together, and the
     same request (study encoding, party, cohort, round, method and epsilon) returns the stored
     release without reading `data`. A new `cohort` declares that these are different people.
+
+    `epsilon` may be a `Renyi` guarantee. `interim` is the mediator's interim model or its file,
+    and makes this the refining release of a study with two rounds.
 
     Doubts about the table are raised as `EranosWarning` before the charge. If there are any,
     `confirm` is then called with them, and nothing is charged unless it returns true.
@@ -63,15 +71,19 @@ def release(
     party, cohort = checked_name(party, "party"), checked_name(cohort, "cohort")
     check_method(method)
     round = checked_count(round, "round")
+    anchor = anchor_for(study, interim, round)
+    renyi = epsilon if isinstance(epsilon, Renyi) else None
+    if isinstance(epsilon, Renyi):
+        epsilon = epsilon.converted(study.privacy.delta)
 
     if epsilon == math.inf:
         _check_exact(study, ledger)
-        total, findings = _read(encoding, data)
+        total, findings = _read(encoding, data, anchor)
         warn([*findings, _EXACT])
         _confirmed(findings, confirm)
         return noised_release(
             total, encoding, secure_sampler,
-            privacy="none", party=party, epsilon=None, cohort=cohort, round=round,
+            privacy="none", party=party, epsilon=None, cohort=cohort, round=round, anchor=anchor,
         )  # fmt: skip
 
     epsilon = checked_epsilon(epsilon)
@@ -88,12 +100,15 @@ def release(
         warn([_REPEAT.format(time=stored.time)])
         return Release.from_bytes(stored.release)
 
-    total, findings = _read(encoding, data)
+    total, findings = _read(encoding, data, anchor)
+    if study.model.rounds > 1 and not anchor:
+        findings = [*findings, *budget_findings(read(ledger), request, cost)]
     warn(findings)
     _confirmed(findings, confirm)
     draft = noised_release(
         total, encoding, secure_sampler,
         privacy="dp", party=party, epsilon=epsilon, cohort=cohort, round=round,
+        anchor=anchor, renyi=renyi,
     )  # fmt: skip
 
     def finish(sequence: int) -> bytes:
@@ -102,18 +117,18 @@ def release(
     return Release.from_bytes(charge(ledger, request, cost, study.name, finish))
 
 
-def _read(encoding: Encoding, data: Table) -> tuple[ExactSum, Sequence[str]]:
+def _read(encoding: Encoding, data: Table, anchor: Anchor | None) -> tuple[ExactSum, Sequence[str]]:
     reader, selection = RowReader(encoding, data, people=True), Selection(encoding.study.privacy)
     # Idle BLAS threads spin, and would take a core from the thread that parses the file.
     with threadpool_limits(1, "blas"):
-        total = summed(selection(reader), encoding)
+        total = summed(selection(reader), encoding, anchor)
     return total, all_findings(reader, selection)
 
 
 def _confirmed(findings: Sequence[str], confirm: Callable[[Sequence[str]], bool] | None) -> None:
     if findings and confirm and not confirm(findings):
         raise InputError(
-            "The release was stopped over the warnings about its table, and nothing was charged. "
+            "The release was stopped over its warnings, and nothing was charged. "
             "Mend the table or the study, or accept the warnings."
         )
 

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from eranos.arrays import Floats, Ints
+from eranos.arrays import Ints
 from eranos.display.text import counted
 from eranos.errors import InputError
 from eranos.messages.base import FORMAT, PrivacyLabel
-from eranos.messages.release import Release, Statistics
+from eranos.messages.release import Anchor, Release, StatedRenyi, Statistics
 from eranos.privacy.noise import MAX_SCALE, Sampler, add_noise
+from eranos.privacy.renyi import Renyi
 from eranos.privacy.sums import ExactSum, exact_sum
-from eranos.study.encoding import FEATURE_RADIUS, TARGET_BOUND, Encoding
+from eranos.study.encoding import Encoding
 from eranos.study.rows import Rows
 from eranos.study.terms import Privacy, amendable_terms
+from eranos.study.vectors import logistic
 from eranos.tables.levels import ABSENT
 
 DEFAULT_COHORT = "main"
@@ -64,26 +66,10 @@ class Selection:
             yield "No row is usable, so a release would hold noise alone and be worth nothing."
 
 
-def clipped(rows: Rows) -> Floats:
-    """z = (w x, clip(w y)), where w shrinks x to the study's radius.
-
-    Weighting x and y alike is weighted least squares, which leaves the coefficients unbiased.
-    """
-    # Adding feature by feature rounds each row the same way wherever it stands in a block.
-    squares = np.zeros(len(rows))
-    for feature in rows.x:
-        squares += feature * feature
-    # The margin keeps rounding from taking a row past the bound, where it would count for nothing.
-    radius = FEATURE_RADIUS * np.sqrt(len(rows.x)) * (1 - 1e-12)
-    weights = np.minimum(1, radius / np.sqrt(squares))
-    z = np.empty((len(rows.x) + 1, len(rows)))
-    np.multiply(rows.x, weights, out=z[:-1])
-    np.clip(rows.y * weights, -TARGET_BOUND, TARGET_BOUND, out=z[-1])
-    return z
-
-
-def summed(blocks: Iterable[Rows], encoding: Encoding) -> ExactSum:
-    return exact_sum(map(clipped, blocks), encoding.size + 1, encoding.squared_radius)
+def summed(blocks: Iterable[Rows], encoding: Encoding, anchor: Anchor | None = None) -> ExactSum:
+    vectors = logistic(np.array(anchor.mean)) if anchor else encoding.vectors
+    clipped = (vectors.of(rows.x, rows.y) for rows in blocks)
+    return exact_sum(clipped, vectors.size, encoding.squared_radius)
 
 
 def checked_scale(encoding: Encoding, epsilon: float | None) -> float:
@@ -107,6 +93,8 @@ def noised_release(
     epsilon: float | None,
     cohort: str = DEFAULT_COHORT,
     round: int = 1,
+    anchor: Anchor | None = None,
+    renyi: Renyi | None = None,
 ) -> Release:
     study, scale = encoding.study, checked_scale(encoding, epsilon)
     gram, count = add_noise(total, scale, encoding.squared_radius, sampler)
@@ -121,12 +109,13 @@ def noised_release(
         sequence=1,
         epsilon=epsilon,
         delta=None if epsilon is None else study.privacy.delta,
+        renyi=renyi and StatedRenyi(order=renyi.order, epsilon=renyi.epsilon),
         unit=study.privacy.unit,
         max_rows=study.privacy.max_rows,
         encoding_hash=study.encoding_hash,
         terms_hash=study.terms_hash,
         terms=amendable_terms(study),
-        statistics=Statistics(noise_scale=scale, noisy_count=count, gram=gram),
+        statistics=Statistics(noise_scale=scale, noisy_count=count, gram=gram, anchor=anchor),
     )
 
 

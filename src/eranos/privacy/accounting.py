@@ -76,13 +76,15 @@ def composed_epsilon(events: Iterable[Event], delta: float) -> float:
     return _least(lambda epsilon: _delta(epsilon, multiplier) <= delta)
 
 
-def remaining_epsilon(events: Iterable[Event], budget: float, delta: float) -> float:
-    """The largest epsilon for one more release within the budget, rounded down to four digits."""
+def remaining_epsilon(
+    events: Iterable[Event], budget: float, delta: float, releases: int = 1
+) -> float:
+    """The largest epsilon for more `releases` within the budget, rounded down to four digits."""
     allowed = noise_multiplier(budget, delta) ** -2
     left = allowed - math.fsum(event.multiplier**-2 for event in events)
     if left < 1e-8 * allowed:
         return 0.0
-    epsilon = composed_epsilon([Event(left**-0.5)], delta)
+    epsilon = composed_epsilon([Event((left / releases) ** -0.5)], delta)
     return float(Context(prec=4, rounding=ROUND_FLOOR).create_decimal(epsilon))
 
 

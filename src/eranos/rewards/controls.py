@@ -1,4 +1,4 @@
-"""Two ways to weaken all the evidence until it is worth a target."""
+"""Weaken all the evidence, by tempering or thinning, until it is worth a target."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,7 +69,9 @@ def worth_along(path: Path, prior: Gaussian, *, with_mean: bool) -> Callable[[Fl
     return worth
 
 
-def solve_kappa(worth: Callable[[Floats], Floats], stops: Floats, target: float) -> float:
+def solve_kappa(
+    worth: Callable[[Floats], Floats], stops: Floats, target: float, tolerance: float = 1e-9
+) -> float:
     """The first kappa at which the path is worth `target`, or 1 for the whole's worth or more.
 
     A thinned path's worth wanders. Stopping at the first crossing looks only at what the party is
@@ -83,6 +85,7 @@ def solve_kappa(worth: Callable[[Floats], Floats], stops: Floats, target: float)
     above = int(np.argmax(known >= target))
 
     def gap(kappa: float) -> float:
-        return float(worth(np.array([kappa]))[0]) - target
+        missed = float(worth(np.array([kappa]))[0]) - target
+        return 0.0 if abs(missed) < tolerance * min(target, 1) else missed
 
     return float(brentq(gap, stops[above - 1], stops[above], xtol=1e-18, rtol=1e-13, maxiter=500))

@@ -15,6 +15,7 @@ from eranos.display.result import Result, View
 from eranos.display.text import cell, counted
 from eranos.files import PathLike, write_bytes
 from eranos.inference.coefficients import half_width
+from eranos.simulation.scores import ERRORS, SCORES
 from eranos.study.codes import NumberCode
 from eranos.study.terms import Study
 
@@ -34,18 +35,19 @@ class Repeat:
     """One split and one draw of the noise. NaN stands where there were too few rows to test on."""
 
     total: float
-    shared_r2: float
-    pooled_r2: float
+    shared: Mapping[str, float]
+    pooled: Mapping[str, float]
     parties: Sequence[Mapping[str, Any]]
+    unconverged: bool = False
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulation(Result):
     """Means over the repeats of a simulated collaboration. It is not private.
 
-    `shared` scores the model from all releases and `pooled` least squares on all raw rows, both
-    on everyone's test rows. A party's `gain` is the fraction by which its reward lowers its mean
-    squared error, with a 95% interval over the splits.
+    `shared` scores the model from all releases and `pooled` a fit to all raw rows, both on
+    everyone's test rows. A party's `gain` is the fraction by which its reward lowers its error,
+    with a 95% interval over the splits. `error` names that error.
     """
 
     study: Study
@@ -58,11 +60,15 @@ class Simulation(Result):
 
     @property
     def shared(self) -> dict[str, float | None]:
-        return {"r2": _mean([repeat.shared_r2 for repeat in self._repeats])}
+        return _means([repeat.shared for repeat in self._repeats])
 
     @property
     def pooled(self) -> dict[str, float | None]:
-        return {"r2": _mean([repeat.pooled_r2 for repeat in self._repeats])}
+        return _means([repeat.pooled for repeat in self._repeats])
+
+    @property
+    def error(self) -> str:
+        return ERRORS[self.study.target.type]
 
     @property
     def parties(self) -> list[dict[str, Any]]:
@@ -79,6 +85,7 @@ class Simulation(Result):
             "total": self.total,
             "shared": self.shared,
             "pooled": self.pooled,
+            "error": self.error,
             "parties": self.parties,
         }
 
@@ -104,7 +111,7 @@ class Simulation(Result):
             [party["name"] for party in parties],
             gain,
             (low, high),
-            label="% less squared error than alone, with a 95% interval over splits",
+            label=f"% less {self.error} than alone, with a 95% interval over splits",
             title="Gain from the reward (simulated, not private)",
             ax=ax,
         )
@@ -115,12 +122,14 @@ class Simulation(Result):
             f"Simulation of {self.study.name!r}: means over {splits}, "
             f"worth {self.total:.4g} nats together"
         )
-        target = NumberCode.of(self.study.target.column, self.study.target).title
+        target, key = self.study.target, next(iter(self.shared))
+        column = NumberCode.of(target.column, target).title if target.range else target.column
         notes = (
-            f"Held-out R2 is {cell(self.shared['r2'], '.3f')} for the shared model, and "
-            f"{cell(self.pooled['r2'], '.3f')} for least squares on everyone's raw rows.",
-            f"Errors are mean squared errors of {target} on each party's own test rows. The "
+            f"Held-out {SCORES[key]} is {cell(self.shared[key], '.3f')} for the shared model, and "
+            f"{cell(self.pooled[key], '.3f')} for a fit to everyone's raw rows.",
+            f"An error is the mean {self.error} of {column} on the party's own test rows. The "
             "verdict comes from the gain's 95% interval over the splits.",
+            *["Each epsilon is the total over both rounds."] * (self.study.model.rounds > 1),
             "A simulation reads raw rows and uses seeded noise. It is not private.",
         )
         columns = ("name", "rows", "epsilon", "value", "share", *_ERRORS, "gain", "verdict")
@@ -131,6 +140,10 @@ class Simulation(Result):
 def _mean(figures: Sequence[float]) -> float | None:
     known = [figure for figure in figures if not math.isnan(figure)]
     return math.fsum(known) / len(known) if known else None
+
+
+def _means(scores: Sequence[Mapping[str, float]]) -> dict[str, float | None]:
+    return {key: _mean([score[key] for score in scores]) for key in scores[0]}
 
 
 def _averaged(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from eranos.errors import InputError
 from eranos.mediator.admission import check_parties
 from eranos.party.frames import as_table
 from eranos.privacy.accounting import checked_epsilon
+from eranos.privacy.renyi import Renyi
 from eranos.study.encoding import Encoding
 from eranos.study.findings import cell_findings, scale_findings
 from eranos.study.records import checked_name
@@ -20,7 +21,7 @@ from eranos.tables.levels import ABSENT
 
 TRAIN_FRACTION = 0.7
 
-Epsilons = float | Mapping[str | None, float] | Mapping[str, float]
+Epsilons = float | Renyi | Mapping[str | None, float | Renyi] | Mapping[str, float | Renyi]
 
 
 def read_parties(
@@ -49,14 +50,16 @@ def read_parties(
         reader = RowReader(encoding, data, people=True, by=by)
         rows, findings = _usable(reader)
         labels = reader.groups.labels
-        check_parties(labels)
+        check_parties(encoding.study, labels)
         for index in sorted(range(len(labels)), key=lambda index: _natural(labels[index])):
             parties[labels[index]] = rows.where(rows.group == index)
-    check_parties([checked_name(name, "party") for name in parties])
+    check_parties(encoding.study, [checked_name(name, "party") for name in parties])
     return parties, findings
 
 
-def epsilon_by_party(epsilon: Epsilons, names: Sequence[str]) -> dict[str, float | None]:
+def epsilon_by_party(
+    epsilon: Epsilons, names: Sequence[str], delta: float
+) -> dict[str, float | None]:
     """Each party's epsilon, where None stands for no noise."""
     given: Any = epsilon if hasattr(epsilon, "items") else {None: epsilon}  # a Series too
     chosen = {None if name is None else str(name): value for name, value in given.items()}
@@ -69,7 +72,8 @@ def epsilon_by_party(epsilon: Epsilons, names: Sequence[str]) -> dict[str, float
         raise InputError(
             f"No epsilon is given for {quoted(lacking)}. Add one, or one for everyone."
         )
-    checked = {name: None if e == math.inf else checked_epsilon(e) for name, e in chosen.items()}
+    plain = {name: e.converted(delta) if isinstance(e, Renyi) else e for name, e in chosen.items()}
+    checked = {name: None if e == math.inf else checked_epsilon(e) for name, e in plain.items()}
     return {name: checked[name if name in checked else None] for name in names}
 
 

@@ -1,21 +1,22 @@
 """Run a collaboration on held-out splits, and set each party's error against going alone."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from eranos.arrays import Floats, Rng
+from eranos.arrays import Rng
 from eranos.display.progress import tracked
 from eranos.errors import InputError
+from eranos.inference.sampling.coalitions import OwnModel, troubles
 from eranos.mediator.appraisal import appraise
-from eranos.mediator.settling import paid
-from eranos.party.personalize import OwnRows, going_alone, personalized
-from eranos.party.statistics import Selection, check_method, noised_release, summed
-from eranos.privacy.noise import seeded_sampler
+from eranos.mediator.paying import paid
+from eranos.party.personalize import going_alone, own_rows, personalized
+from eranos.party.statistics import check_method
 from eranos.simulation.outcome import Repeat, Simulation
 from eranos.simulation.parties import Epsilons, epsilon_by_party, read_parties, split
+from eranos.simulation.releases import simulated_releases
+from eranos.simulation.scores import error, pooled_fit, scores
 from eranos.study.encoding import Encoding
 from eranos.study.findings import warn
 from eranos.study.records import checked_count
@@ -30,6 +31,7 @@ def simulate(
     epsilon: Epsilons,
     by: str | None = None,
     method: str = "statistics",
+    model: OwnModel | None = None,
     repeats: int = 20,
     rng: Rng = None,
     progress: bool = False,
@@ -38,7 +40,9 @@ def simulate(
 
     `data` maps each party's name to its table or to (X, y). Or it is one table, whose column `by`
     names each row's party. `epsilon` is one number, or a mapping by name in which the key None
-    covers the parties that are not named; infinity means no noise. No ledger is charged.
+    covers the parties that are not named; infinity means no noise, and a `Renyi` is converted. In
+    a study with two rounds it is the total over both. No ledger is charged. `model` is a Pyro prior
+    of your own, as in `settle`.
     """
     encoding = Encoding.of(checked_study(study))
     check_method(method)
@@ -46,14 +50,18 @@ def simulate(
     if isinstance(rng, int) and rng < 0:
         raise InputError(f"The seed is {rng}. Give a whole number from 0 up.")
     parties, findings = read_parties(encoding, data, by)
-    epsilons = epsilon_by_party(epsilon, list(parties))
+    epsilons = epsilon_by_party(epsilon, list(parties), study.privacy.delta)
     warn(findings)
     # Reseeded, since a generator made from a RandomState cannot spawn.
     generator = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=4))
     runs = [
-        _repeat(encoding, parties, epsilons, generator.spawn(1)[0])
+        _repeat(encoding, parties, epsilons, model, generator.spawn(1)[0])
         for _ in tracked(range(repeats), "Simulating", progress=progress)
     ]
+    if doubtful := sum(run.unconverged for run in runs):
+        warn(
+            [f"The sampler did not converge in {doubtful} of {repeats} repeats. Try another tier."]
+        )
     return Simulation(study, tuple(runs))
 
 
@@ -61,54 +69,34 @@ def _repeat(
     encoding: Encoding,
     parties: Mapping[str, Rows],
     epsilons: Mapping[str, float | None],
+    model: OwnModel | None,
     rng: np.random.Generator,
 ) -> Repeat:
     # Apart, so that one seed gives the same splits and the same standard noise at every epsilon.
     splitting, drawing, *noising = rng.spawn(2 + len(parties))
-    privacy = encoding.study.privacy
-    splits = {name: split(rows, bool(privacy.unit), splitting) for name, rows in parties.items()}
-    releases = [
-        noised_release(
-            summed(Selection(privacy)([training]), encoding),
-            encoding,
-            seeded_sampler(stream),
-            privacy="simulated",
-            party=name,
-            epsilon=epsilons[name],
-        )
-        for (name, (training, _)), stream in zip(splits.items(), noising, strict=True)
-    ]
-    appraisal = appraise(encoding, releases)
+    by_person = bool(encoding.study.privacy.unit)
+    splits = {name: split(rows, by_person, splitting) for name, rows in parties.items()}
+    trainings = {name: training for name, (training, _) in splits.items()}
+    releases = simulated_releases(encoding, trainings, epsilons, noising)
+    appraisal = appraise(encoding, releases, model)
     settlement = paid(appraisal, releases, None, drawing.bytes(32).hex())
     accounts = []
     for name, (training, test) in splits.items():
-        own, statement = OwnRows.of([training], encoding.size), settlement.statements[name]
-        alone = going_alone(own, encoding)
-        rewarded = personalized(settlement.rewards[name].draws, own, encoding)
+        own, statement = own_rows([training], encoding), settlement.statements[name]
+        rewarded = personalized(settlement.rewards[name], own, encoding)
         accounts.append(
             {
-                **statement.model_dump(include={"name", "epsilon", "alone", "value", "share"}),
-                "reward_value": statement.reward_value,
+                "name": name,
+                "epsilon": epsilons[name],
+                **statement.model_dump(include={"alone", "value", "share", "reward_value"}),
                 "rows": len(parties[name]),
                 "train_rows": len(training),
-                "error_alone": _error(alone.mean, test, encoding),
-                "error_with_reward": _error(rewarded.mean, test, encoding),
+                "error_alone": error(going_alone(own, encoding), test, encoding),
+                "error_with_reward": error(rewarded, test, encoding),
             }
         )
     training, test = (gathered(side, encoding.size) for side in zip(*splits.values(), strict=True))
-    pooled = np.asarray(np.linalg.lstsq(training.x.T, training.y)[0], dtype=np.float64)
-    shared = appraisal.grand_posterior.mean
-    return Repeat(appraisal.total, _r2(shared, test), _r2(pooled, test), tuple(accounts))
-
-
-def _error(theta: Floats, test: Rows, encoding: Encoding) -> float:
-    """Mean squared error of the clipped, transformed target."""
-    if not len(test):
-        return math.nan
-    return float(np.mean((test.y - theta @ test.x) ** 2)) * encoding.target.scale**2
-
-
-def _r2(theta: Floats, test: Rows) -> float:
-    if len(np.unique(test.y)) < 2:
-        return math.nan
-    return float(1 - np.mean((test.y - theta @ test.x) ** 2) / test.y.var())
+    shared = scores(appraisal.grand_posterior.mean, test, encoding)
+    pooled = scores(pooled_fit(training, encoding), test, encoding)
+    unconverged = bool(appraisal.fits and troubles(appraisal.fits.diagnostics()))
+    return Repeat(appraisal.total, shared, pooled, tuple(accounts), unconverged)

@@ -7,6 +7,7 @@ import numpy as np
 
 from eranos.arrays import Bools, Floats
 from eranos.study.columns import Column, Feature
+from eranos.study.target import Target
 from eranos.tables.cells import Scalar
 
 _Map = Callable[[Floats], Floats]
@@ -81,3 +82,32 @@ class LevelCode:
         whitening = (basis / np.sqrt(spectrum)) @ basis.T / sd
         table = whitening @ (np.eye(count)[1:] - p[:, None])
         return cls(name, feature.levels, np.column_stack([table, np.zeros(count - 1)]))
+
+
+@dataclass(frozen=True)
+class Term:
+    """Where a feature sits among the coefficients. `flag` is its missing-cell indicator."""
+
+    code: NumberCode | LevelCode
+    span: slice
+    flag: int | None
+
+    @property
+    def width(self) -> int:
+        return int(self.span.stop - self.span.start) + (self.flag is not None)
+
+
+def target_code(target: Target) -> NumberCode | LevelCode:
+    """A count stays as it is. A yes is 1 and a no is 0, and a class is its level's index."""
+    if target.type == "number":
+        return NumberCode.of(target.column, target)
+    if target.range:
+        return NumberCode(target.column, None, *target.range, center=0.0, scale=1.0)
+    indices = np.arange(len(target.outcomes))
+    classes = indices >= len(target.negative) if target.negative else indices
+    return LevelCode(target.column, target.outcomes, np.array([[*classes, 0]], dtype=np.float64))
+
+
+def exposure_code(target: Target) -> NumberCode | None:
+    """An exposure is read as it is. A release applies `max_exposure` to the whole row."""
+    return NumberCode(target.exposure, None, 0.0, 1e15, 0.0, 1.0) if target.exposure else None

@@ -1,4 +1,4 @@
-"""What a study declares about its target and each feature."""
+"""What a study declares about each column."""
 
 import math
 from collections import Counter
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from eranos.display.text import quoted
-from eranos.study.records import Name, Number, Positive, Record
+from eranos.study.records import Number, Positive, Record
 from eranos.tables.cells import Scalar, label, loose
 
 MAX_LEVELS = 1000
@@ -48,18 +48,13 @@ class Column(Record):
         if self.scale is not None and self.scale < (high - low) / _LARGEST:
             raise ValueError("has a scale far too small for its range")
 
-
-class Target(Column):
-    """The column to predict."""
-
-    column: Name
-    type: Literal["number"] = "number"
-    range: tuple[Number, Number]
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        self._check_number(*self.range)
-        return self
+    def _check_levels(self, levels: tuple[Scalar, ...]) -> None:
+        labels = Counter(map(label, levels))
+        if repeated := [text for text, count in labels.items() if count > 1]:
+            raise ValueError(f"lists the level {quoted(repeated)} twice")
+        blanks = set(map(loose, self.missing))
+        if both := [level for level in levels if loose(level) in blanks]:
+            raise ValueError(f"lists {quoted(both)} both as a level and as missing")
 
 
 class Feature(Column):
@@ -91,12 +86,7 @@ class Feature(Column):
         for key in ("range", "center", "scale", "transform"):
             if getattr(self, key) is not None:
                 raise ValueError(f"has both levels and a {key}; a column is a category or a number")
-        labels = Counter(map(label, levels))
-        if repeated := [text for text, count in labels.items() if count > 1]:
-            raise ValueError(f"lists the level {quoted(repeated)} twice")
-        blanks = set(map(loose, self.missing))
-        if both := [level for level in levels if loose(level) in blanks]:
-            raise ValueError(f"lists {quoted(both)} both as a level and as missing")
+        self._check_levels(levels)
         if self.proportions is not None and (
             len(self.proportions) != len(levels) or abs(sum(self.proportions) - 1) > 0.02
         ):

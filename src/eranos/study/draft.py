@@ -55,13 +55,23 @@ def draft_study(example: Table, *, target: str, name: str = "study") -> Study:
     """
     examples = _examples(open_table(example, Wanted([target], others=True)))
     outcome = examples.pop(target)
-    if not outcome.numeric or len(np.unique(outcome.numbers)) < 2:
+    kinds = _kinds(outcome)
+    if kinds < 2 or (kinds > 2 and not outcome.numeric):
         raise InputError(
-            f"The target {target!r} must be a number that varies, and the example holds "
-            f"{quoted(outcome.labels, limit=5) or 'no values'}. Choose another column, or add rows."
+            f"The target {target!r} must be a number that varies or have two levels, and the "
+            f"example holds {quoted(outcome.labels, limit=5) or 'no values'}. Choose another "
+            "column, add rows, or recode it as yes and no."
         )
     missing = _missing_spellings([outcome, *examples.values()])
-    features, numbers, notes = {}, {target: outcome}, [NOT_PRIVATE]
+    features, numbers, notes = {}, {}, [NOT_PRIVATE]
+    if kinds == 2:
+        declared = _binary(outcome, missing)
+        notes.append(
+            f"The target is drafted as binary, with {quoted(declared['positive'])} as the event. "
+            "Swap positive and negative if that is the wrong way round."
+        )
+    else:
+        declared, numbers[target] = _number(outcome, missing), outcome
     for column, cells in examples.items():
         if reason := _unusable(column, cells):
             notes.append(f"Column {column!r} is left out: {reason}.")
@@ -75,7 +85,7 @@ def draft_study(example: Table, *, target: str, name: str = "study") -> Study:
         )
     terms = {
         "name": name,
-        "target": {"column": target, **_number(outcome, missing)},
+        "target": {"column": target, **declared},
         "features": features,
     }
     study = Study.from_dict(terms)
@@ -101,8 +111,12 @@ def _examples(source: Source) -> dict[str, _Example]:
     return examples
 
 
+def _kinds(cells: _Example) -> int:
+    return len(np.unique(cells.numbers) if cells.numeric else set(map(loose, cells.labels)))
+
+
 def _unusable(name: str, cells: _Example) -> str | None:
-    kinds = len(np.unique(cells.numbers) if cells.numeric else set(map(loose, cells.labels)))
+    kinds = _kinds(cells)
     if problem := name_problem(name):
         return f"its name {problem}"
     if kinds < 2:
@@ -141,6 +155,13 @@ def _category(cells: _Example, missing: list[str]) -> dict[str, Any]:
     # Of several spellings of one level, the most common is kept.
     spellings = {loose(text): text for text, _ in reversed(cells.labels.most_common())}
     return {"levels": sorted(spellings.values(), key=str.casefold)}
+
+
+def _binary(cells: _Example, missing: list[str]) -> dict[str, Any]:
+    """The event is the level that sorts last, as 1, true and yes do."""
+    category = _category(cells, missing)
+    negative, positive = category.pop("levels")
+    return {"type": "binary", "positive": [positive], "negative": [negative], **category}
 
 
 def _long_tailed(values: Floats) -> bool:

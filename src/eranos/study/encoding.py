@@ -2,85 +2,114 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag, helmert
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Gaussian
 from eranos.privacy import noise
 from eranos.privacy.accounting import noise_multiplier
-from eranos.study.codes import LevelCode, NumberCode
-from eranos.study.terms import Study
-
-# A row's features are shrunk to this fraction of their typical length, the square root of d.
-FEATURE_RADIUS = 0.8
-# The target is clipped at this many declared scales.
-TARGET_BOUND = 2.0
-
-
-@dataclass(frozen=True)
-class Term:
-    """Where a feature sits among the coefficients. `flag` is its missing-cell indicator."""
-
-    code: NumberCode | LevelCode
-    span: slice
-    flag: int | None
-
-    @property
-    def width(self) -> int:
-        return int(self.span.stop - self.span.start) + (self.flag is not None)
+from eranos.study import vectors
+from eranos.study.bases import Expansion, expansion
+from eranos.study.codes import LevelCode, NumberCode, Term, target_code
+from eranos.study.terms import Study, variance
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """Coefficient 0 is the intercept, and the features follow in the study's order."""
+    """Column 0 of the `size` is the intercept. The features follow, and then the model's terms."""
 
     study: Study
-    target: NumberCode
+    target: NumberCode | LevelCode
     terms: Sequence[Term]
+    expansions: Sequence[Expansion]
     size: int
 
     @classmethod
     def of(cls, study: Study) -> "Encoding":
-        terms, size = [], 1
+        terms, size = {}, 1
         for name, feature in study.features.items():
             code = LevelCode.of(name, feature) if feature.levels else NumberCode.of(name, feature)
             flagged, end = feature.impute == "indicator", size + feature.width
-            terms.append(Term(code, slice(size, end - flagged), end - 1 if flagged else None))
+            terms[name] = Term(code, slice(size, end - flagged), end - 1 if flagged else None)
             size = end
-        return cls(study, NumberCode.of(study.target.column, study.target), terms, size)
+        expansions = []
+        for basis in study.model.terms:
+            expansions.append(expansion(basis, [terms[name] for name in basis.columns], size))
+            size = expansions[-1].span.stop
+        return cls(study, target_code(study.target), list(terms.values()), expansions, size)
+
+    @property
+    def number(self) -> NumberCode:
+        """The target, where it is a number or a count."""
+        assert isinstance(self.target, NumberCode)
+        return self.target
+
+    @property
+    def logits(self) -> Floats:
+        """A row for each class, which gives its logit from the coefficients.
+
+        No class is a reference: the log odds between any two have the prior's variance.
+        """
+        return np.asarray(-helmert(self.study.outputs + 1).T / np.sqrt(2))
+
+    def expanded(self, x: Floats) -> Floats:
+        """Fill in the model's terms from the features, in place."""
+        for added in self.expansions:
+            x[added.span] = added.columns(x)
+        return x
 
     def variances(self, intercept: float, slopes: float) -> Floats:
-        """Share `slopes` among the features, then among each one's coefficients.
+        """Share `slopes` among the features and terms, then among each one's coefficients.
 
         Shared among coefficients directly, a useless category with many levels would be paid for.
         """
-        shares = [
-            1 / len(self.terms) / term.width for term in self.terms for _ in range(term.width)
-        ]
-        return np.diag([intercept, *(slopes * share for share in shares)])
+        shapes = [np.eye(term.width) / term.width for term in self.terms]
+        shapes += [added.shape for added in self.expansions]
+        one_output = block_diag([[intercept]], *(slopes / len(shapes) * shape for shape in shapes))
+        return np.asarray(np.kron(np.eye(self.study.outputs), one_output), dtype=np.float64)
 
-    @property
+    @cached_property
     def prior(self) -> Gaussian:
-        model = self.study.model
-        columns = (self.study.target, *self.study.features.values())
-        # The middle of a range can be far from the data, which the intercept must then absorb.
-        guessed = any(column.range and column.center is None for column in columns)
-        intercept = model.prior_intercept_variance or (1.0 if guessed else 0.1)
-        return Gaussian(np.zeros(self.size), self.variances(intercept, model.prior_slope_variance))
+        covariance = self._declared("prior_intercept_variance", "prior_slope_variance")
+        return Gaussian(np.zeros(len(covariance)), covariance)
 
-    @property
+    @cached_property
     def offset(self) -> Floats:
         """The covariance of a party's own coefficients around the shared ones."""
-        model = self.study.model
-        return self.variances(model.offset_intercept_variance, model.offset_slope_variance)
+        return self._declared("offset_intercept_variance", "offset_slope_variance")
+
+    @cached_property
+    def own_precision(self) -> Floats:
+        """The prior precision of one party's own coefficients."""
+        return np.asarray(np.linalg.inv(self.prior.covariance + self.offset), dtype=np.float64)
+
+    @cached_property
+    def vectors(self) -> vectors.Vectors:
+        """What a row adds to a first release."""
+        match self.study.kind:
+            case "linear":
+                return vectors.linear(self.size)
+            case "logistic":
+                return vectors.logistic(np.zeros(self.size))
+            case "mean":
+                return vectors.mean(self.number)
+            case "shares":
+                return vectors.shares(self.study.outputs + 1)
+            case "rate":
+                return vectors.rate(self.study)
 
     @property
     def squared_radius(self) -> float:
         """The bound on a clipped row's squared length, features and target together."""
-        return FEATURE_RADIUS**2 * self.size + TARGET_BOUND**2
+        return self.vectors.squared_radius
 
     def noise_scale(self, epsilon: float) -> float:
         privacy = self.study.privacy
         sensitivity = noise.sensitivity(self.squared_radius, privacy.max_rows)
         return sensitivity * noise_multiplier(epsilon, privacy.delta)
+
+    def _declared(self, intercept: str, slopes: str) -> Floats:
+        return self.variances(variance(self.study, intercept), variance(self.study, slopes))

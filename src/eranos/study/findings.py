@@ -46,6 +46,8 @@ def cell_findings(reader: RowReader) -> Iterator[str]:
 
 def scale_findings(reader: RowReader) -> Iterator[str]:
     """Columns whose declared center or scale is far from the rows."""
+    if reader.encoding.study.kind == "rate":
+        return
     for code in reader.codes:
         tally = reader.tallies[code.name]
         if isinstance(code, NumberCode) and tally.present >= _FEW_ROWS:

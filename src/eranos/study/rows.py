@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from eranos.arrays import Bools, Floats, Ints
-from eranos.study.codes import LevelCode, NumberCode
+from eranos.study.codes import LevelCode, NumberCode, exposure_code
 from eranos.study.encoding import Encoding
 from eranos.study.tally import Tally
 from eranos.tables.cells import Scalar
@@ -25,7 +25,7 @@ class Rows:
     """Encoded rows. `x` has one column for each row, which keeps each feature contiguous.
 
     `y` is NaN where there is no target. `person` and `group` are ABSENT where the cell is
-    missing, and 0 where they were not asked for.
+    missing, and 0 where they were not asked for. `x[0]` is 1, or a count's exposure.
     """
 
     x: Floats
@@ -78,12 +78,15 @@ class RowReader:
         self._target = study.target.column if target else None
         self.unit = study.privacy.unit if people else None
         needed = [column for column, feature in study.features.items() if not feature.optional]
-        required = list(dict.fromkeys(filter(None, (self._target, *needed, self.unit, by))))
+        self._exposure = exposure_code(study.target)
+        names = (self._target, study.target.exposure, *needed, self.unit, by)
+        required = list(dict.fromkeys(filter(None, names)))
         optional = [column for column in study.features if column not in required]
         # With nothing to look for, any column will do to count the rows by.
         wanted = Wanted(required, optional, others=not (required or optional), aligned=not target)
         self.source = open_table(table, wanted, name)
         features = [term.code for term in encoding.terms]
+        features += filter(None, [self._exposure])
         self.codes = [encoding.target, *features] if target else features
         numeric = [code.name for code in self.codes if isinstance(code, NumberCode)]
         self.numbers = NumberReader(self.source, [n for n in numeric if n in self.source.columns])
@@ -109,20 +112,29 @@ class RowReader:
             cells = (
                 chunk.cells[code.name] if code.name in chunk.cells else pa.nulls(count, "string")
             )
-            if isinstance(code, NumberCode):
-                x[term.span], missing = self._number(code, cells, spellings)
-            else:
-                x[term.span], missing = self._level(code, cells, spellings)
+            x[term.span], missing = self._column(code, cells, spellings)
             if term.flag is not None:
                 x[term.flag] = missing
+        self.encoding.expanded(x)
         y = np.full(count, np.nan)
         if self._target:
             cells = chunk.cells[self._target]
-            y, missing = self._number(self.encoding.target, cells, study.target.missing)
-            y[missing] = np.nan
+            values, missing = self._column(self.encoding.target, cells, study.target.missing)
+            y = np.where(missing, np.nan, values.ravel())
+        if self._exposure:
+            x[0], missing = self._number(self._exposure, chunk.cells[self._exposure.name], ())
+            x[0, missing] = np.nan
+            y[missing | (x[0] == 0)] = np.nan
         zeros = np.zeros(count, dtype=np.int64)
         person = self.people.read(chunk.cells[self.unit]) if self.unit else zeros
         return Rows(x, y, person, self.groups.read(chunk.cells[self._by]) if self._by else zeros)
+
+    def _column(
+        self, code: NumberCode | LevelCode, cells: pa.Array, spellings: Sequence[Scalar]
+    ) -> tuple[Floats, Bools]:
+        if isinstance(code, NumberCode):
+            return self._number(code, cells, spellings)
+        return self._level(code, cells, spellings)
 
     def _number(
         self, code: NumberCode, cells: pa.Array, spellings: Sequence[Scalar]

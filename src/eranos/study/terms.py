@@ -1,23 +1,38 @@
 """The study: everything that the parties agree to before anyone releases."""
 
+import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, ValidationError, WrapValidator, model_validator
 
+from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.files import PathLike, read_bytes, write_bytes
-from eranos.study.columns import Feature, Target
+from eranos.study.columns import Feature
+from eranos.study.model import Basis, Model
 from eranos.study.records import Count, Name, Number, Record, digest, validated
+from eranos.study.target import Target
 from eranos.tables.cells import Scalar
 from eranos.tables.names import name_key
 
 FORMAT = 1
 MAX_COEFFICIENTS = 1000
+# Importance sampling fails in more dimensions than this, and NUTS takes hours.
+MAX_SAMPLED_COEFFICIENTS = 40
 
-Variance = Annotated[Number, Field(ge=1e-4, le=1e4)]
-OffsetVariance = Annotated[Number, Field(ge=0, le=1e4)]
+Kind = Literal["linear", "logistic", "mean", "shares", "rate"]
+
+_VARIANCE_KEYS = (
+    "prior_intercept_variance",
+    "prior_slope_variance",
+    "offset_intercept_variance",
+    "offset_slope_variance",
+)
+# The amendable terms outside [rewards], with their defaults.
+_MODEL_TERMS = {"inference": "gaussian", "rounds": 1}
+_OTHER_TERMS = {**_MODEL_TERMS, "allow_non_private": False}
 
 
 class Privacy(Record):
@@ -35,15 +50,11 @@ class Privacy(Record):
         return self
 
 
-class Model(Record):
-    """Variances, in units of the target's declared scale. The slopes share their total."""
-
-    inference: Literal["gaussian"] = "gaussian"
-    noise_variance: Variance = 0.7
-    prior_intercept_variance: Variance | None = None
-    prior_slope_variance: Variance = 0.3
-    offset_intercept_variance: OffsetVariance = 0.05
-    offset_slope_variance: OffsetVariance = 0.02
+def _rho(given: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(given)
+    except ValidationError:
+        raise ValueError(f'is {given!r:.60}, and should be from 0 to 1, or "auto"') from None
 
 
 class Rewards(Record):
@@ -52,8 +63,10 @@ class Rewards(Record):
     utility: Literal["surprise", "information-gain", "cmi"] = "surprise"
     given: Name | None = None
     valuation: Literal["shapley"] = "shapley"
-    rho: Annotated[Number, Field(ge=0, le=1)] = 0.2
-    control: Literal["temper", "thin"] = "temper"
+    rho: Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal["auto"], WrapValidator(_rho)] = (
+        0.2
+    )
+    control: Literal["temper", "thin", "noise"] = "temper"
     draws: Annotated[Count, Field(ge=2, le=100_000)] = 200
     publish: StrictBool = False
 
@@ -89,18 +102,91 @@ class Study(Record):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         seen: dict[str, str] = {}
-        for name in filter(None, (self.target.column, *self.features, self.privacy.unit)):
+        columns = (self.target.column, self.target.exposure, *self.features, self.privacy.unit)
+        for name in filter(None, columns):
             if (key := name_key(name)) in seen:
                 raise ValueError(
                     f"uses one column twice, as {seen[key]!r} and {name!r}; the target, the "
                     "features and the privacy unit must all differ"
                 )
             seen[key] = name
-        if (
-            size := 1 + sum(feature.width for feature in self.features.values())
-        ) > MAX_COEFFICIENTS:
-            raise ValueError(f"has {size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}")
+        if self.features and self.target.type in ("class", "count"):
+            raise ValueError(
+                f'has features, but a target of type "{self.target.type}" takes none; remove '
+                "them, or recode the target as binary or as a number"
+            )
+        self._check_terms()
+        if self.size > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"has {self.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}"
+            )
+        self._check_inference()
         return self
+
+    def _check_terms(self) -> None:
+        seen = set()
+        for basis in self.model.terms:
+            if (key := (basis.type, frozenset(basis.columns))) in seen:
+                raise ValueError(f"has the {basis.type} term in {quoted(basis.columns)} twice")
+            seen.add(key)
+            for name in basis.columns:
+                if name not in self.features:
+                    raise ValueError(
+                        f"has a term in {name!r}, which is not among its features "
+                        f"({quoted(self.features)})"
+                    )
+                bounds = self.features[name].range
+                if basis.type != "interaction" and not bounds:
+                    raise ValueError(f"has a {basis.type} term in {name!r}, which is not a number")
+                if bounds and not all(bounds[0] <= k <= bounds[1] for k in basis.knots or ()):
+                    raise ValueError(
+                        f"has a knot outside the range of {name!r}; both describe the value after "
+                        "any transform"
+                    )
+
+    def _check_inference(self) -> None:
+        model, rewards = self.model, self.rewards
+        if model.rounds > 1 and self.kind != "logistic":
+            raise ValueError("has rounds = 2, which refines only a binary target with features")
+        if model.inference == "gaussian":
+            return
+        obstacle = sampling_obstacle(self)
+        if model.rounds > 1:
+            obstacle = "takes one round"
+        elif rewards.utility != "surprise":
+            obstacle = 'takes only utility = "surprise"'
+        elif model.inference == "mcmc" and rewards.control == "noise":
+            obstacle = 'would need hundreds of runs for control = "noise"'
+        if obstacle:
+            raise ValueError(f'has inference = "{model.inference}", which {obstacle}')
+
+    @property
+    def kind(self) -> Kind:
+        """Which model the target and the features call for."""
+        if self.features:
+            return "linear" if self.target.type == "number" else "logistic"
+        if self.target.type == "number":
+            return "mean"
+        return "rate" if self.target.type == "count" else "shares"
+
+    @property
+    def outputs(self) -> int:
+        """How many linear predictors there are: one, but for a target with several classes."""
+        return len(self.target.levels) - 1 if self.target.levels else 1
+
+    @property
+    def size(self) -> int:
+        """How many coefficients the model has."""
+        features = sum(feature.width for feature in self.features.values())
+        return self.outputs * (1 + features + sum(map(self._width, self.model.terms)))
+
+    def _width(self, basis: Basis) -> int:
+        if basis.knots:
+            return len(basis.knots) - 2
+        if basis.grid:
+            return int(basis.grid ** len(basis.columns))
+        levels = (self.features[name].levels for name in basis.columns)
+        return basis.random_features or math.prod(len(some) - 1 for some in levels if some)
 
     @classmethod
     def from_dict(cls, terms: Mapping[str, Any]) -> "Study":
@@ -140,7 +226,8 @@ class Study(Record):
     def encoding_hash(self) -> str:
         """Names all that a release's numbers depend on: columns, model and privacy unit."""
         # Leaving defaults out means that a key added later changes no existing hash.
-        apart = {"model": {"inference"}, "privacy": {"allow_non_private"}}
+        usual = {key for key, v in _default_variances(self).items() if variance(self, key) == v}
+        apart = {"model": {*_MODEL_TERMS, *usual}, "privacy": {"allow_non_private"}}
         parts = {
             key: getattr(self, key).model_dump(exclude_defaults=True, exclude=apart.get(key))
             for key in ("target", "model", "privacy")
@@ -156,15 +243,25 @@ class Study(Record):
         return digest(amendable_terms(self))
 
 
-# The amendable terms outside [rewards], with their defaults.
-_OTHER_TERMS = {"inference": "gaussian", "allow_non_private": False}
+def variance(study: Study, key: str) -> float:
+    """One of the model's variances, as the study gives it or by default."""
+    given: float | None = getattr(study.model, key)
+    return _default_variances(study)[key] if given is None else given
+
+
+def _default_variances(study: Study) -> dict[str, float]:
+    if study.target.type != "number":
+        return dict(zip(_VARIANCE_KEYS, (2.25, 2.0, 0.25, 0.1), strict=True))
+    # The middle of a range can be far from the data, which the intercept must then absorb.
+    guessed = any(c.range and c.center is None for c in (study.target, *study.features.values()))
+    return dict(zip(_VARIANCE_KEYS, (1.0 if guessed else 0.1, 0.3, 0.05, 0.02), strict=True))
 
 
 def amendable_terms(study: Study) -> dict[str, Scalar]:
     """The study's name, and whichever of its reward terms differ from their defaults."""
     return {
         "name": study.name,
-        **study.model.model_dump(exclude_defaults=True, include={"inference"}),
+        **study.model.model_dump(exclude_defaults=True, include=set(_MODEL_TERMS)),
         **study.privacy.model_dump(exclude_defaults=True, include={"allow_non_private"}),
         **study.rewards.model_dump(exclude_defaults=True),
     }
@@ -179,6 +276,17 @@ def amendments(agreed: Mapping[str, Scalar], study: Study) -> list[str]:
         for key in sorted(before.keys() | after.keys())
         if before.get(key) != after.get(key)
     ]
+
+
+def sampling_obstacle(study: Study) -> str | None:
+    """Why the full and mcmc tiers cannot take this study's model, as the end of a sentence."""
+    if not study.features:
+        return "is for a regression on features; without any, the default needs no sampler"
+    if study.size > MAX_SAMPLED_COEFFICIENTS:
+        return f"takes at most {MAX_SAMPLED_COEFFICIENTS} coefficients, and there are {study.size}"
+    if study.kind == "linear" and not study.model.noise_spread:
+        return "learns the noise variance, and so needs a noise_spread above 0"
+    return None
 
 
 def checked_study(study: object) -> Study:

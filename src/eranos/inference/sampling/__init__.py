@@ -1,0 +1,1 @@
+"""The posterior without the Gaussian shortcut: by importance sampling, or by NUTS."""

@@ -1,0 +1,77 @@
+"""Check the fast tiers against NUTS, on all the releases together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from eranos.bayes.gaussian import Gaussian, posterior
+from eranos.display.text import quoted
+from eranos.errors import InputError
+from eranos.inference.sampling.coalitions import Fits, troubles
+from eranos.inference.sampling.priors import study_prior
+from eranos.mediator.appraisal import Appraisal
+from eranos.messages.release import Release
+from eranos.messages.statement import Check, Diagnostics, Tier
+from eranos.study.terms import Study, sampling_obstacle
+from eranos.utilities.evidence import surprise
+
+AGREEMENT = "tiers agree"
+# A 90% interval that is off by the first, or narrower by the second, still covers about 0.8.
+_LARGEST_GAP, _NARROWEST = 0.8, 0.75
+
+
+def check_comparable(study: Study, releases: Sequence[Release]) -> None:
+    obstacle = sampling_obstacle(study)
+    if any(release.statistics.anchor for release in releases):
+        obstacle = "takes only a first round's releases"
+    if obstacle:
+        raise InputError(f"The cross-check {obstacle}. Settle without it.")
+
+
+def compared(appraisal: Appraisal) -> tuple[Tier, ...]:
+    """A prior of the user's own leaves the Gaussian tier out, since that cannot take one."""
+    encoding, own = appraisal.encoding, appraisal.fits
+    prior = own.prior if own else study_prior(encoding)
+    found: dict[str, tuple[float, Gaussian, Diagnostics | None]] = {}
+    if not prior.fingerprint:
+        total = surprise({"all": appraisal.whole}, prior=encoding.prior)([True])[0]
+        found["gaussian"] = (total, posterior(encoding.prior, appraisal.whole), None)
+    for inference in ("full", "mcmc"):
+        fits = Fits.of(encoding, prior, inference, appraisal.heard)
+        fits = own if own and own.inference == inference else fits
+        belief = fits.grand.posterior.coefficients(encoding.size)
+        found[inference] = (fits.surprise(fits.observed), belief, fits.diagnostics())
+    return tuple(_tier(name, *figures, found["mcmc"][1]) for name, figures in found.items())
+
+
+def agreement(tiers: Sequence[Tier]) -> Check:
+    apart = [t.inference for t in tiers if t.gap > _LARGEST_GAP or t.narrowest < _NARROWEST]
+    doubts = troubles(tiers[-1].diagnostics) if tiers[-1].diagnostics else []
+    if doubts:
+        detail = f"NUTS did not mix well, so the comparison is weak: {'; '.join(doubts)}."
+    elif apart:
+        detail = (
+            f"Against NUTS, {quoted(apart)} moves a coefficient by more than {_LARGEST_GAP} "
+            "standard deviations, or narrows its interval by more than a quarter. Check the "
+            "study's centers and scales, or use a slower tier."
+        )
+    else:
+        detail = (
+            "The tiers give NUTS's coefficients, with intervals that are about as wide or wider."
+        )
+    return Check(name=AGREEMENT, status="failed" if doubts or apart else "held", detail=detail)
+
+
+def _tier(
+    name: str, total: float, belief: Gaussian, diagnostics: Diagnostics | None, nuts: Gaussian
+) -> Tier:
+    sd = np.sqrt(nuts.covariance.diagonal())
+    ratios = np.sqrt(belief.covariance.diagonal()) / sd
+    return Tier(
+        inference=name,
+        total=total,
+        gap=np.max(np.abs(belief.mean - nuts.mean) / sd),
+        narrowest=ratios.min(),
+        widest=ratios.max(),
+        diagnostics=diagnostics,
+    )

@@ -1,0 +1,172 @@
+"""Draw the rewards and write up the accounts."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from eranos.bayes.gaussian import Gaussian, sample
+from eranos.inference.coefficients import estimates
+from eranos.mediator import rounds, wording
+from eranos.mediator.admission import all_amendments, weakest_privacy
+from eranos.mediator.appraisal import Appraisal, by_party
+from eranos.mediator.checks import party_checks, settlement_checks
+from eranos.mediator.comparison import agreement
+from eranos.mediator.earning import Belief, earned
+from eranos.mediator.names import folder_name
+from eranos.mediator.settlement import Settlement
+from eranos.messages.base import FORMAT
+from eranos.messages.release import Release
+from eranos.messages.reward import Reward
+from eranos.messages.statement import Account, Estimate, FiledAccount, Statement, Summary, Tier
+
+
+def paid(
+    appraisal: Appraisal,
+    releases: Sequence[Release],
+    pot: float | None,
+    seed: str,
+    earlier: rounds.Earlier | None = None,
+    tiers: tuple[Tier, ...] | None = None,
+) -> Settlement:
+    """The same arguments give the same settlement."""
+    study, names = appraisal.encoding.study, appraisal.values.players
+    beliefs = dict(zip(names, earned(appraisal, _stream(seed, "control")), strict=True))
+    privacy, parties = weakest_privacy(releases), by_party(releases)
+    common: dict[str, Any] = {
+        "kind": "reward",
+        "format": FORMAT,
+        "privacy": privacy,
+        "encoding_hash": study.encoding_hash,
+        "study": study,
+        "refined": _refined(appraisal),
+    }
+    rewards = {
+        name: Reward(party=name, **common, **_drawn(appraisal, beliefs[name][0], seed, name))
+        for name in parties
+    }
+    worth = {name: nats for name, (_, nats) in beliefs.items()}
+    accounts = _accounts(appraisal, parties, worth, pot, earlier)
+    statements, summary = _written_up(appraisal, releases, accounts, pot, tiers)
+    interim = rounds.interim(appraisal.encoding, releases)
+    kept = appraisal if appraisal.fits else None
+    return Settlement(study, tuple(releases), rewards, statements, interim, summary, seed, kept)
+
+
+def _stream(seed: str, purpose: str) -> np.random.Generator:
+    """Streams are derived one way, so a party that works out its own learns of no other."""
+    key = hmac.digest(bytes.fromhex(seed), purpose.encode(), hashlib.sha256)
+    return np.random.default_rng(int.from_bytes(key))
+
+
+def _drawn(appraisal: Appraisal, belief: Belief, seed: str, party: str) -> dict[str, Any]:
+    study, rng = appraisal.encoding.study, _stream(seed, f"party {party}")
+    if isinstance(belief, Gaussian):
+        return {"draws": sample(belief, study.rewards.draws, rng)}
+    draws, logarithms = np.hsplit(belief.sample(study.rewards.draws, rng), [study.size])
+    return {"draws": draws, "noise_variances": np.exp(logarithms).ravel().tolist() or None}
+
+
+def _refined(appraisal: Appraisal) -> bool | None:
+    if appraisal.encoding.study.kind != "logistic":
+        return None
+    cohorts = [cohort for some in appraisal.heard.values() for cohort in some]
+    return bool(cohorts) and all(cohort.refining for cohort in cohorts)
+
+
+def _accounts(
+    appraisal: Appraisal,
+    parties: Mapping[str, Sequence[Release]],
+    worth: Mapping[str, float],
+    pot: float | None,
+    earlier: rounds.Earlier | None,
+) -> list[Account]:
+    values, targets, shares = appraisal.values, appraisal.targets, appraisal.values.shares
+    money = None if pot is None else rounds.payments(values, pot, earlier)
+    accounts = {
+        name: Account(
+            name=name,
+            epsilon=rounds.epsilon_spent(parties[name]),
+            alone=appraisal.alone[index],
+            value=values.values[index],
+            share=shares[index],
+            target_value=targets[index],
+            reward_value=worth[name],
+            payment=float(money[name]) if money else None,
+            credit=values.values[index] - earlier.values.get(name, 0) if earlier else None,
+            paid_before=earlier.payments.get(name, 0) if earlier else None,
+        )
+        for index, name in enumerate(values.players)
+    }
+    return [accounts[name] for name in parties]
+
+
+def _written_up(
+    appraisal: Appraisal,
+    releases: Sequence[Release],
+    accounts: Sequence[Account],
+    pot: float | None,
+    tiers: tuple[Tier, ...] | None,
+) -> tuple[dict[str, Statement], Summary]:
+    study, fits = appraisal.encoding.study, appraisal.fits
+    privacy, amendments = weakest_privacy(releases), all_amendments(study, releases)
+    common: dict[str, Any] = {
+        "format": FORMAT,
+        "privacy": privacy,
+        "study": study.name,
+        "encoding_hash": study.encoding_hash,
+        "terms_hash": study.terms_hash,
+        "utility": study.rewards.utility,
+        "total": appraisal.total,
+        "pot": pot,
+        "amendments": amendments,
+        "rho": appraisal.rho,
+        "own_prior": fits.prior.fingerprint if fits else None,
+    }
+    remarks, parties = wording.remarks(appraisal), by_party(releases)
+    top_value, diagnostics = max(a.value for a in accounts), fits.diagnostics() if fits else None
+    statements = {
+        own.name: Statement(
+            kind="statement",
+            party_count=len(accounts),
+            top_value=top_value,
+            summary=(
+                *wording.summary(own, parties[own.name], appraisal, pot, amendments),
+                *remarks[own.name],
+                *appraisal.doubts,
+            ),
+            checks=party_checks(
+                own, accounts, appraisal.total, privacy, study.rewards.given, diagnostics
+            ),
+            **common,
+            **own.model_dump(),
+        )
+        for own in accounts
+    }
+    notes = [f"{own.name}: {remark}" for own in accounts for remark in remarks[own.name]]
+    notes += [wording.NOBODY_EARNS] * (top_value <= 0)
+    notes += [wording.amended(amendments)] * bool(amendments)
+    checks = settlement_checks(accounts, [statement.checks for statement in statements.values()])
+    summary = Summary(
+        kind="settlement",
+        parties=tuple(
+            FiledAccount(**own.model_dump(), folder=folder_name(own.name)) for own in accounts
+        ),
+        checks=(*checks, agreement(tiers)) if tiers else checks,
+        notes=(*notes, *appraisal.doubts),
+        rational_rho=appraisal.rational_rho,
+        stable_rho=appraisal.stable_rho,
+        diagnostics=diagnostics,
+        cross_check=tiers,
+        coefficients=_published(appraisal) if study.rewards.publish else None,
+        **common,
+    )
+    return statements, summary
+
+
+def _published(appraisal: Appraisal) -> tuple[Estimate, ...]:
+    belief = appraisal.grand_posterior
+    rows = estimates(appraisal.encoding, belief.mean, belief.covariance)
+    return tuple(Estimate(**row) for row in rows)

@@ -1,0 +1,56 @@
+"""What a party checks before either round of a study that has two."""
+
+from collections.abc import Iterator
+
+from eranos.errors import InputError
+from eranos.files import PathLike
+from eranos.messages.interim import FILE_NAME, Interim
+from eranos.messages.release import Anchor
+from eranos.privacy.accounting import remaining_epsilon
+from eranos.privacy.book import Book, Cost, Request
+from eranos.study.terms import Study
+
+
+def anchor_for(study: Study, interim: Interim | PathLike | None, round: int) -> Anchor | None:
+    """Where a refining release starts from. Any anchor keeps the rows within the same bound."""
+    if interim is None:
+        if study.model.rounds == round == 2:
+            raise InputError(
+                f"Round 2 of this study refines round 1. Give --from with the {FILE_NAME} that "
+                "the mediator sent (interim= in Python), or repeat round 1 as --round 3."
+            )
+        return None
+    if study.model.rounds == 1:
+        raise InputError(
+            "An interim model was given, and the study has one round. Leave --from out, or use "
+            "the study with rounds = 2 under [model], which is for a binary target with features."
+        )
+    if round == 1:
+        raise InputError("A release from an interim model refines round 1. Give --round 2.")
+    interim = interim if isinstance(interim, Interim) else Interim.load(interim)
+    anchor = interim.anchor
+    if interim.encoding_hash != study.encoding_hash or len(anchor.mean) != study.size:
+        raise InputError(
+            f"The interim model is of another study, or another version of {study.name!r}. Ask "
+            "the mediator for the one from this study's first round."
+        )
+    if anchor.privacy != "dp" and not (
+        anchor.privacy == "none" and study.privacy.allow_non_private
+    ):
+        raise InputError(
+            "The interim model rests on releases that are simulated or not private, so a release "
+            "built on it could not be settled. Ask the mediator for one from the real releases."
+        )
+    return anchor
+
+
+def budget_findings(book: Book, request: Request, cost: Cost) -> Iterator[str]:
+    """Warn while the first round's epsilon can still be changed."""
+    events = [c.cost.event for c in book.charges if c.request.cohort == request.cohort]
+    left = remaining_epsilon([*events, cost.event], book.budget, cost.delta)
+    if left < request.epsilon / 2:
+        even = remaining_epsilon(events, book.budget, cost.delta, releases=2)
+        yield (
+            f"The study has a refining round, and this release leaves it an epsilon of {left:g}. "
+            f"The budget would pay for {even:g} in each round."
+        )
