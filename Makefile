@@ -18,8 +18,10 @@ test-all: test
 	$(BIN)/pytest -q -m slow
 
 benchmarks: .venv/installed
-	$(BIN)/python benchmarks/accuracy.py
-	$(BIN)/python benchmarks/speed.py
+	for name in accuracy calibration tiers published recovery speed; do \
+		$(BIN)/python benchmarks/$$name.py || exit; \
+	done
+	$(if $(DATA),$(BIN)/python benchmarks/hospitals.py "$(DATA)")
 
 schemas: .venv/installed
 	$(BIN)/python -m eranos.messages.schemas protocols/schemas

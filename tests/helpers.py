@@ -46,6 +46,28 @@ def flats(rows, seed=0):
     )
 
 
+def wards(**sections):
+    """A study with a binary target."""
+    terms = {
+        "name": "wards",
+        "target": {"column": "died", "type": "binary", "positive": ["yes"], "negative": ["no"]},
+        "features": {
+            "age": {"range": [18, 100], "center": 60, "scale": 15},
+            "smoker": {"levels": [0, 1]},
+        },
+    }
+    return eranos.Study.from_dict(terms | sections)
+
+
+def patients(rows, seed=0):
+    """The odds of dying rise by a factor of 1.08 for a year of age, and double for a smoker."""
+    rng = np.random.default_rng(seed)
+    age, smoker = rng.normal(60, 15, rows).clip(18, 100).round(), rng.integers(0, 2, rows)
+    odds = 0.2 * 1.08 ** (age - 60) * 2.0**smoker
+    died = np.where(rng.random(rows) < odds / (1 + odds), "yes", "no")
+    return pd.DataFrame({"died": died, "age": age, "smoker": smoker})
+
+
 def plain_study(features, **sections):
     """Features x0, x1, ... and a target y, which the encoding leaves as they are."""
     columns = {f"x{index}": UNIT_NUMBER for index in range(features)}
@@ -62,22 +84,24 @@ def encoded(study, table):
     return gathered(RowReader(encoding, table, people=True), encoding.size)
 
 
-def exact_total(study, table):
+def exact_total(study, table, anchor=None):
     """What a release sums before it adds noise."""
     encoding = Encoding.of(study)
-    return summed(Selection(study.privacy)(RowReader(encoding, table, people=True)), encoding)
+    rows = Selection(study.privacy)(RowReader(encoding, table, people=True))
+    return summed(rows, encoding, anchor)
 
 
-def seeded_release(study, table, party, epsilon=1.0, rng=0, privacy="dp"):
+def seeded_release(study, table, party, epsilon=1.0, rng=0, privacy="dp", **request):
     """A release with repeatable noise, labeled as the real thing unless told otherwise."""
     sampler = seeded_sampler(np.random.default_rng(rng))
     return noised_release(
-        exact_total(study, table),
+        exact_total(study, table, request.get("anchor")),
         Encoding.of(study),
         sampler,
         privacy="none" if epsilon is None else privacy,
         party=party,
         epsilon=epsilon,
+        **request,
     )
 
 

@@ -31,6 +31,13 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::eranos.EranosWarning")
+def test_the_inference_page(capsys):
+    exec(*blocks("docs/inference.md", "python"), {})
+    assert "Texas" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_the_readmes_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["example", "north", "south", "new"]):

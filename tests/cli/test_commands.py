@@ -9,7 +9,7 @@ import pytest
 
 import eranos
 from eranos.cli import main
-from helpers import flats, rents, seeded_release
+from helpers import flats, patients, rents, seeded_release, wards
 
 RELEASE = "release study.toml a.csv --party a --epsilon 1 --ledger a.ledger -o out.json"
 
@@ -75,6 +75,46 @@ def test_simulate(run):
         result["parties"][0]
     )
     assert "not private" in run(line).out
+
+
+def test_a_binary_study_in_two_rounds(run):
+    wards(model={"rounds": 2}).save("wards.toml")
+
+    def release(options):
+        for seed, name in enumerate("abc"):
+            patients(4000, seed).to_csv(f"{name}.csv", index=False)
+            own = f"{name}.csv --party {name} --ledger {name}.ledger --epsilon 5 --budget 8"
+            run(f"release wards.toml {own} {options.replace('NAME', name)}")
+
+    release("-o 1/NAME.json")
+    assert "--round 2 --from" in " ".join(run("settle wards.toml 1 -o first").out.split())
+    assert "biases odds ratios" in " ".join(run("show first/parties/a").out.split())
+    release("--round 2 --from first/parties/NAME/interim.json -o 2/NAME.json")
+    settled = run("settle wards.toml 2 --previous first -o second --json")
+    assert settled["parties"][0]["epsilon"] == pytest.approx(run("ledger a.ledger --json")["spent"])
+    shown = run("show second/parties/a --json")
+    assert shown["measure"] == "odds ratios"
+    assert "biases" not in " ".join(shown["notes"])
+    assert shown["coefficients"][1]["estimate"] == pytest.approx(1.08, abs=0.04)
+    run("predict second/parties/a a.csv --own-data a.csv -o p.csv")
+    died = patients(4000).died == "yes"
+    assert pd.read_csv("p.csv").prediction.mean() == pytest.approx(died.mean(), abs=0.01)
+    smaller = run("settle wards.toml --previous second --without b -o third --json")
+    assert [party["name"] for party in smaller["parties"]] == ["a", "c"]
+    simulated = run("simulate wards.toml a.csv --by smoker --epsilon 2 --repeats 2 --seed 0 --json")
+    assert simulated["shared"]["auc"] == pytest.approx(simulated["pooled"]["auc"], abs=0.02)
+
+
+@pytest.mark.parametrize(("stated", "epsilon"), [(0.1, 1.20), (1, 4.38)])
+def test_a_renyi_guarantee_is_converted_and_both_are_shown(run, stated, epsilon):
+    line = RELEASE.replace("--epsilon 1", f"--renyi 2,{stated} --budget 5")
+    made = run(f"{line} --json")
+    assert made["renyi"] == {"order": 2, "epsilon": stated}
+    assert made["epsilon"] == pytest.approx(epsilon, abs=0.005)
+    assert made["spent"] == float(f"{made['epsilon']:.8g}")  # a ledger reports eight digits
+    run("settle study.toml out.json -o out")
+    assert "Renyi" in run("show out/parties/a").out
+    assert "once" in run(f"{line} --epsilon 1", 2).err
 
 
 def test_a_repeat_restores_a_lost_release_for_free(run):

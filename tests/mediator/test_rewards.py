@@ -10,7 +10,7 @@ from eranos.inference.statistics import evidence_from
 from eranos.mediator.appraisal import appraise
 from eranos.mediator.earning import earned
 from eranos.rewards import controls
-from eranos.rewards.targets import targets
+from eranos.rewards.targets import breakaways, graded, largest_rho, targets
 from eranos.study.encoding import Encoding
 from helpers import flats, kl, quietly, rents, seeded_release, three_releases
 
@@ -23,7 +23,7 @@ def entropy_removed(belief, prior):
     return 0.5 * (np.linalg.slogdet(prior.covariance)[1] - np.linalg.slogdet(belief.covariance)[1])
 
 
-@pytest.mark.parametrize("control", ["temper", "thin"])
+@pytest.mark.parametrize("control", ["temper", "thin", "noise"])
 @pytest.mark.parametrize(
     ("utility", "measure"), [("surprise", kl), ("information-gain", entropy_removed)]
 )
@@ -54,7 +54,7 @@ def test_under_cmi_a_reward_is_worth_what_it_adds_to_the_given_release():
     assert worth == pytest.approx(appraisal.targets[2])
 
 
-@pytest.mark.parametrize("control", ["temper", "thin"])
+@pytest.mark.parametrize("control", ["temper", "thin", "noise"])
 @pytest.mark.parametrize("rho", [0, 0.2, 1])
 def test_the_best_party_gets_everything_and_an_empty_one_the_prior(control, rho):
     study = rents(rewards={"control": control, "rho": rho})
@@ -77,6 +77,22 @@ def test_the_best_party_gets_everything_and_an_empty_one_the_prior(control, rho)
 )
 def test_targets(values, alone, total, rho, expected):
     assert targets(np.array(values), np.array(alone), total, rho) == pytest.approx(expected)
+
+
+def test_auto_takes_the_largest_rho_that_raises_no_target():
+    study = rents(rewards={"rho": "auto"})
+    summary = eranos.settle(study, three_releases(study), rng=0).to_dict()
+    values, alone = (np.array([p[key] for p in summary["parties"]]) for key in ("value", "alone"))
+    assert 0 < summary["stable_rho"] <= summary["rho"] == summary["rational_rho"] < 1
+    assert min(graded(values, summary["total"], summary["rho"]) - alone) == pytest.approx(0)
+    assert min(graded(values, summary["total"], summary["rho"] + 0.01) - alone) < 0
+
+
+def test_the_stable_rho_is_set_by_the_group_that_would_leave_first():
+    values, groups = np.array([4.0, 2.0, 2.0]), breakaways(np.zeros(3))
+    worth = np.array([0, 5, 3, 7, 3, 7, 6, 8.0])
+    assert largest_rho(values, 8, groups, worth) == pytest.approx(np.log(6 / 8) / np.log(2 / 4))
+    assert largest_rho(values, 8, np.eye(3) > 0, worth[[1, 2, 4]]) == 1
 
 
 def test_a_game_that_is_not_monotone_is_reported_as_it_is():

@@ -104,10 +104,11 @@ def test_every_file_of_a_settlement_fits_its_schema(settlement, tmp_path):
 
 def test_the_example_studies_load_and_fit_the_schema():
     paths = sorted((ROOT / "protocols/studies").glob("*.toml"))
-    assert [eranos.Study.load(path).name for path in paths] == ["savings", "stays", "wages"]
+    assert [eranos.Study.load(path).name for path in paths] == [path.stem for path in paths]
     for path in paths:
         validate("study", tomllib.loads(path.read_text("utf-8")))
-    assert paths[0].read_bytes() == (ROOT / "src/eranos/simulation/savings.toml").read_bytes()
+    demos = (ROOT / "src/eranos/simulation/savings.toml").read_bytes()
+    assert demos in [path.read_bytes() for path in paths]
 
 
 def test_files_stored_in_format_1_still_open(tmp_path):

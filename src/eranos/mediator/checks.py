@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from eranos.display.text import quoted
-from eranos.inference.sampling.coalitions import troubles
+from eranos.inference.sampling.diagnostics import troubles
 from eranos.messages.base import PrivacyLabel
 from eranos.messages.statement import Account, Check, Diagnostics, Status
 

@@ -7,7 +7,8 @@ import numpy as np
 from eranos.bayes.gaussian import Gaussian, posterior
 from eranos.display.text import quoted
 from eranos.errors import InputError
-from eranos.inference.sampling.coalitions import Fits, troubles
+from eranos.inference.sampling.coalitions import Fits
+from eranos.inference.sampling.diagnostics import troubles
 from eranos.inference.sampling.priors import study_prior
 from eranos.mediator.appraisal import Appraisal
 from eranos.messages.release import Release

@@ -125,7 +125,7 @@ def _cost(own: Account, releases: Sequence[Release]) -> str:
     each = "; ".join(release.guarantee for release in releases)
     text = f"with {len(releases)} releases on {quoted(cohorts)}: {each}"
     text += ". Releases on one cohort count its rows once" * (len(cohorts) < len(releases))
-    return f"{text}. No one's epsilon is above {own.epsilon:.4g}" if own.epsilon else text
+    return f"{text}. Their composed epsilon is {own.epsilon:.4g}" if own.epsilon else text
 
 
 def _terms(appraisal: Appraisal) -> Iterator[str]:

@@ -8,7 +8,8 @@ import numpy as np
 from eranos.arrays import Rng
 from eranos.display.progress import tracked
 from eranos.errors import InputError
-from eranos.inference.sampling.coalitions import OwnModel, troubles
+from eranos.inference.sampling.coalitions import OwnModel
+from eranos.inference.sampling.diagnostics import troubles
 from eranos.mediator.appraisal import appraise
 from eranos.mediator.paying import paid
 from eranos.party.personalize import going_alone, own_rows, personalized

@@ -4,7 +4,7 @@ It shares the clipping correction with the closed forms, and none of their integ
 them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from eranos.arrays import Floats
 from eranos.bayes.gaussian import Gaussian
 from eranos.inference.denoise import SIZE, SPREAD
 from eranos.inference.regression import Squares
+from eranos.inference.sampling.diagnostics import LARGEST_R_HAT
 from eranos.inference.sampling.isolation import isolated
 from eranos.inference.sampling.likelihood import Observed
 from eranos.inference.sampling.priors import Prior
@@ -27,6 +28,7 @@ CHAINS, WARMUP, DRAWS = 2, 200, 800
 # Half a row. With no noise at all, X'X would have no room to move in.
 _LEAST_SCALE = 0.5
 _TREE_DEPTH = 7
+_MOST_STRETCHES = 3
 
 _Potential = Callable[[Any], Any]
 
@@ -53,26 +55,49 @@ def sampled(
 
 def run_chains(potential: _Potential, mode: Any, root: Any, kept: int) -> Chains:
     """Sample mode + root z, in which z is near standard normal, from over-dispersed starts."""
-    draws, divergences = [], 0
-    for _ in range(CHAINS):
+
+    def whitened(sites: Any) -> Any:
+        return potential(mode + root @ sites["z"])
+
+    walks = [_walk(whitened, 1.5 * torch.randn(len(mode))) for _ in range(CHAINS)]
+    stretches, divergences = [], 0
+    # R-hat is itself noisy: chains that mix well pass its limit by chance until they are long.
+    for _ in range(_MOST_STRETCHES):
+        steps, diverged = zip(*map(next, walks), strict=True)
+        stretches.append(mode[:kept] + torch.stack(steps) @ root[:kept].T)
+        divergences += sum(diverged)
+        chains = _diagnosed(torch.cat(stretches, dim=1), divergences)
+        if chains.r_hat <= LARGEST_R_HAT:
+            break
+    return chains
+
+
+def _walk(potential: _Potential, point: Any) -> Iterator[tuple[Any, int]]:
+    """One chain, a stretch of draws at a time, each with its number of divergences."""
+    step_size, warmup = 0.3, WARMUP
+    while True:
         kernel = NUTS(
-            potential_fn=lambda sites: potential(mode + root @ sites["z"]),
-            step_size=0.3,
+            potential_fn=potential,
+            step_size=step_size,
+            adapt_step_size=bool(warmup),
             adapt_mass_matrix=False,
             target_accept_prob=0.85,
             max_tree_depth=_TREE_DEPTH,
         )
-        start = {"z": 1.5 * torch.randn(len(mode))}
-        chain = MCMC(kernel, DRAWS, WARMUP, initial_params=start, disable_progbar=True)
+        chain = MCMC(kernel, DRAWS, warmup, initial_params={"z": point}, disable_progbar=True)
         chain.run()
-        draws.append(mode[:kept] + chain.get_samples()["z"] @ root[:kept].T)
+        draws = chain.get_samples()["z"]
+        point, step_size, warmup = draws[-1], kernel.step_size, 0
         # Not `diagnostics()`, which would also analyze every latent entry of X'X.
-        divergences += len(chain._diagnostics[0]["divergences"])
-    both = torch.stack(draws)
+        yield draws, len(chain._diagnostics[0]["divergences"])
+
+
+def _diagnosed(both: Any, divergences: int) -> Chains:
+    """`both` has the axes (chain, draw, coordinate)."""
     # The squares show chains that agree on the center but not on the spread.
     watched = torch.cat([both, (both - both.mean(dim=(0, 1))) ** 2], dim=2)
     return Chains(
-        both.reshape(-1, kept).numpy().T,
+        both.flatten(0, 1).numpy().T,
         float(split_gelman_rubin(watched).nan_to_num(1e9, 1e9).max()),
         float(effective_sample_size(watched).nan_to_num(0.0, 0.0, 0.0).abs().min()),
         divergences,

@@ -1,0 +1,161 @@
+"""Simulation-based calibration through clipping, release and inference, and coverage at extremes.
+
+    python benchmarks/calibration.py
+
+The tests run the same functions with fewer trials.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from accuracy import noise_ignored
+from eranos import Evidence, Gaussian, Release
+from eranos.bayes.gaussian import combined, posterior, sample
+from eranos.inference.sampling.coalitions import Fits
+from eranos.inference.sampling.priors import study_prior
+from eranos.inference.statistics import Cohort, cohorts_of, heard, party_evidence
+from eranos.mediator.appraisal import by_party
+from eranos.study.encoding import Encoding
+from worlds import BINARY, NUMBER, drawn_rows, drawn_truth, released, world
+
+DRAWS = 199
+CLASSES = {"type": "class", "levels": ["a", "b", "c", "d"]}
+COUNT = {"type": "count", "range": [0, 20], "rate": 0.05, "exposure": "days", "max_exposure": 10}
+
+Sampler = Callable[[Encoding, Sequence[Release], np.random.Generator], np.ndarray]
+
+
+def _cohorts(encoding: Encoding, releases: Sequence[Release]) -> dict[str, list[Cohort]]:
+    parties = by_party(releases).items()
+    return {name: heard(cohorts_of(own, encoding).values(), encoding) for name, own in parties}
+
+
+def evidence_of(encoding: Encoding, releases: Sequence[Release]) -> Evidence:
+    parts = (party_evidence(some, encoding) for some in _cohorts(encoding, releases).values())
+    return combined(parts, encoding.study.size)
+
+
+def gaussian(encoding, releases, rng):
+    return sample(posterior(encoding.prior, evidence_of(encoding, releases)), DRAWS, rng)
+
+
+def full(encoding, releases, rng):
+    fits = Fits.of(encoding, study_prior(encoding), "full", _cohorts(encoding, releases))
+    return fits.grand.posterior.sample(DRAWS, rng)[:, : encoding.size]
+
+
+def noise_naive(encoding, releases, rng):
+    parts = (noise_ignored(release.statistics, encoding) for release in releases)
+    return sample(posterior(encoding.prior, combined(parts, encoding.size)), DRAWS, rng)
+
+
+def prior_only(encoding, _, rng):
+    return sample(encoding.prior, DRAWS, rng)
+
+
+def uncorrelated(encoding, releases, rng):
+    belief = posterior(encoding.prior, evidence_of(encoding, releases))
+    return sample(Gaussian(belief.mean, np.diag(belief.covariance.diagonal())), DRAWS, rng)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Where the truth fell among the draws, as fractions: uniform if the sampler is calibrated."""
+
+    coefficients: np.ndarray
+    product: np.ndarray
+    log_likelihood: np.ndarray
+    contraction: float
+
+    @property
+    def coverage(self) -> float:
+        return float(np.mean(abs(self.coefficients - 0.5) < 0.45))
+
+    @property
+    def distances(self) -> dict[str, float]:
+        """Each rank's largest gap from the uniform distribution function."""
+        ranks = {key: value for key, value in vars(self).items() if key != "contraction"}
+        return {key: stats.kstest(some.ravel(), "uniform").statistic for key, some in ranks.items()}
+
+
+def ranked(
+    sampler: Sampler,
+    encoding: Encoding,
+    rows: Sequence[int],
+    epsilon: float,
+    trials: int,
+    *,
+    correlation: float = 0.0,
+    noise_variance: float | None = None,
+) -> Ranks:
+    """The product is of the last two coefficients' distances from the middle of the draws."""
+    found, contractions = [], []
+    for trial in range(trials):
+        rng = np.random.default_rng(trial)
+        truth, drawn_variance = drawn_truth(encoding, rng)
+        variance = noise_variance or drawn_variance
+        parties = [drawn_rows(encoding, truth, variance, n, rng, correlation) for n in rows]
+        releases = released(encoding, parties, epsilon, rng)
+        draws, evidence = sampler(encoding, releases, rng), evidence_of(encoding, releases)
+        points = np.vstack([truth, draws])
+        product = (points - points.mean(axis=0))[:, -2:].prod(axis=1)
+        fit = points @ evidence.shift - np.sum(points @ evidence.precision * points, axis=1) / 2
+        # Ties, as when no release is heard, are broken at random.
+        quantities = np.column_stack([points, product, fit + 1e-12 * rng.random(len(fit))])
+        found.append(((quantities[1:] < quantities[0]).sum(axis=0) + 0.5) / len(points))
+        contractions.append(1 - np.mean(draws.var(axis=0) / encoding.prior.covariance.diagonal()))
+    ranks = np.array(found)
+    return Ranks(ranks[:, :-2], ranks[:, -2], ranks[:, -1], float(np.mean(contractions)))
+
+
+def ranks_table(trials: int) -> None:
+    print("sampler, rows, epsilon: coverage; rank distances; contraction")
+    encoding, grid = world(2), [(100, 1), (100, 10), (1000, 0.1), (1000, 1), (1000, 10)]
+    for sampler in (gaussian, full, noise_naive, prior_only, uncorrelated):
+        for count, epsilon in grid:
+            ranks = ranked(sampler, encoding, [count] * 3, epsilon, trials, correlation=0.8)
+            gaps = " ".join(f"{key} {gap:.3f}" for key, gap in ranks.distances.items())
+            head = f"{sampler.__name__}, {count}, {epsilon:g}"
+            print(f"{head}: {ranks.coverage:.3f}; {gaps}; {ranks.contraction:.2f}", flush=True)
+
+
+def extremes(trials: int) -> None:
+    known = world(7, model={"noise_spread": 0})
+    for title, rows, epsilon, variance, count in (
+        ("a noise variance of 3", [500] * 3, 10, 3.0, trials),
+        ("200 parties at epsilon 50", [500] * 200, 50, 0.7, trials // 5),
+    ):
+        ours, fixed = (
+            ranked(gaussian, encoding, rows, epsilon, count, noise_variance=variance).coverage
+            for encoding in (world(7), known)
+        )
+        print(f"{title}: {ours:.3f}, and {fixed:.3f} with noise_spread = 0", flush=True)
+
+
+def logistic(rounds: int, **model: float) -> Encoding:
+    """Six coefficients, with a prior that gives the logit a standard deviation of 1.5."""
+    prior = {"prior_intercept_variance": 2.25 / 6, "prior_slope_variance": 2.25 * 5 / 6}
+    return world(5, BINARY, model={"rounds": rounds, **prior, **model})
+
+
+def other_models(trials: int) -> None:
+    print("coverage at epsilon 0.3, 1, 3 and 10")
+    models = {f"logistic, {rounds} round(s)": logistic(rounds) for rounds in (1, 2)}
+    alike = {"offset_intercept_variance": 1e-4, "offset_slope_variance": 1e-4}
+    models |= {f"the same without offsets, {r} round(s)": logistic(r, **alike) for r in (1, 2)}
+    targets = {"mean": NUMBER | {"range": [-5, 5]}, "proportion": BINARY}
+    targets |= {"shares": CLASSES, "rate": COUNT}
+    models |= {name: world(0, target) for name, target in targets.items()}
+    for name, encoding in models.items():
+        for count in (500, 5000):
+            cells = (ranked(gaussian, encoding, [count] * 3, e, trials) for e in (0.3, 1, 3, 10))
+            print(f"{name}, {count} rows:", *(f"{c.coverage:.3f}" for c in cells), flush=True)
+
+
+if __name__ == "__main__":
+    ranks_table(1000)
+    extremes(500)
+    other_models(400)

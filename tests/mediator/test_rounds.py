@@ -1,0 +1,159 @@
+"""New cohorts, late joiners, repeats, leaving out, and the refining round."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+
+import eranos
+from eranos import EranosWarning, InputError
+from helpers import flats, patients, quietly, rents, seeded_release, three_releases, wards
+
+STUDY = rents()
+NORTH, SOUTH, WEST = three_releases(STUDY)
+LATER = seeded_release(STUDY, flats(900, 7), "south", rng=7, cohort="2027")
+
+
+def in_rounds(*rounds, **options):
+    settlements = [None]
+    for releases in rounds:
+        settlements.append(eranos.settle(STUDY, releases, previous=settlements[-1], **options))
+    return settlements[1:]
+
+
+@pytest.mark.parametrize("order", list(permutations([[NORTH, SOUTH], [WEST], [LATER]])))
+def test_the_order_of_arrival_changes_no_total(order):
+    credited = dict.fromkeys(["north", "south", "west"], 0.0)
+    for settlement in in_rounds(*order):
+        for name, own in settlement.statements.items():
+            credited[name] += own.value if own.credit is None else own.credit
+    at_once = eranos.settle(STUDY, [NORTH, SOUTH, WEST, LATER])
+    assert credited == pytest.approx({name: at_once.values[name] for name in credited})
+    assert at_once.statements["south"].alone > eranos.settle(STUDY, [SOUTH]).total
+
+
+def test_a_later_pot_makes_up_for_a_late_start():
+    first = eranos.settle(STUDY, [NORTH, SOUTH], pot=100)
+    second = eranos.settle(STUDY, [WEST], previous=first, pot=900)
+    paid = second.to_dataframe().payment.add(first.to_dataframe().payment, fill_value=0)
+    assert dict(paid) == pytest.approx({k: float(v) for k, v in second.values.split(1000).items()})
+    small = eranos.settle(STUDY, [WEST], previous=first, pot=1)
+    assert list(small.to_dataframe().payment) == [0, 0, 1]
+
+
+def test_rounds_go_through_folders_and_keep_their_draws(tmp_path):
+    eranos.settle(STUDY, [NORTH, SOUTH], pot=10).save(tmp_path / "1")
+
+    def second():
+        return eranos.settle(STUDY, [SOUTH, LATER], previous=tmp_path / "1", pot=10)
+
+    saved, loaded = second().save(tmp_path / "2"), eranos.Settlement.load(tmp_path / "2")
+    assert (loaded.releases, loaded.to_dict()) == ((NORTH, SOUTH, LATER), saved.to_dict())
+    with pytest.warns(EranosWarning, match="its draws are kept"):
+        again = second().save(tmp_path / "2")
+    assert again.rewards == saved.rewards
+    assert again.statements["south"].credit == pytest.approx(saved.statements["south"].credit)
+    with pytest.raises(InputError, match="Choose a new folder"):
+        second().save(tmp_path / "1")
+    with pytest.raises(InputError, match="follows another previous settlement"):
+        eranos.settle(STUDY, [NORTH, SOUTH, LATER]).save(tmp_path / "2")
+    with pytest.raises(InputError, match="already holds every one"):
+        eranos.settle(STUDY, [NORTH], previous=tmp_path / "1")
+
+
+def information(epsilon, cohorts):
+    study = rents(
+        model={"offset_intercept_variance": 0, "offset_slope_variance": 0},
+        rewards={"utility": "information-gain"},
+    )
+    releases = [
+        seeded_release(study, flats(500), "a", epsilon, number, cohort=cohort, round=number)
+        for number, cohort in enumerate(cohorts, 1)
+    ]
+    return eranos.settle(study, releases).total
+
+
+def test_a_repeat_lowers_the_noise_and_is_not_new_data():
+    assert information(0.3, "aaaa") > information(0.3, "a") + 1
+    assert information(0.3, "a" * 40) < information(1000, "a")
+    assert information(1000, "aaaa") == pytest.approx(information(1000, "a"), abs=0.02)
+    assert information(1000, "abcd") > information(1000, "a") + 3
+
+
+def test_a_repeat_is_charged_and_its_statement_shows_the_composed_cost(ledger):
+    releases = [
+        eranos.release(STUDY, flats(500), party="a", epsilon=1, ledger=ledger, round=number)
+        for number in (1, 2, 3)
+    ]
+    own = quietly(eranos.settle, STUDY, releases).statements["a"]
+    assert own.epsilon == pytest.approx(ledger.spent) == pytest.approx(1.835, abs=1e-3)
+    assert "count its rows once" in own.summary[0]
+
+
+def test_a_corrected_table_replaces_the_first():
+    wrong = seeded_release(STUDY, flats(2000).assign(area=120), "north", rng=5)
+    right = NORTH.model_copy(update={"round": 2, "sequence": 2})
+    both = eranos.settle(STUDY, [right, wrong])
+    assert both.total == eranos.settle(STUDY, [NORTH]).total
+    assert "set aside" in " ".join(both.statements["north"].summary)
+
+
+def test_leaving_a_party_out_gives_exactly_the_settlement_without_it():
+    left = eranos.settle(STUDY, [NORTH, SOUTH, WEST, LATER], without=["south"], pot=50, rng=1)
+    never = eranos.settle(STUDY, [NORTH, WEST], pot=50, rng=1)
+    assert (left.to_dict(), left.rewards, left.releases) == (
+        never.to_dict(), never.rewards, never.releases
+    )  # fmt: skip
+    afterwards = eranos.settle(STUDY, [], previous=left, without="west", rng=1)
+    assert afterwards.rewards == eranos.settle(STUDY, [NORTH], rng=1).rewards
+    with pytest.raises(InputError, match="Cannot leave out 'east'"):
+        eranos.settle(STUDY, [NORTH], without=["east"])
+
+
+TWO = wards(model={"rounds": 2})
+
+
+def test_the_refining_round_recovers_the_odds_ratios_and_drops_the_warning():
+    tables = {f"p{seed}": patients(20_000, seed) for seed in range(8)}
+
+    def one_round(**request):
+        return [
+            seeded_release(TWO, table, name, 3, [seed, len(request)], **request)
+            for seed, (name, table) in enumerate(tables.items())
+        ]
+
+    first = eranos.settle(TWO, one_round(), rng=0)
+    refining = one_round(round=2, anchor=first.interim.anchor)
+    partly = eranos.settle(TWO, refining[1:], previous=first, rng=0)
+    second = eranos.settle(TWO, refining, previous=first, rng=0)
+    shown = [eranos.Predictor(s.rewards["p0"]).coefficients() for s in (first, partly, second)]
+    assert ["biases odds ratios" in " ".join(t.notes) for t in shown] == [True, True, False]
+    assert shown[2]["age"]["estimate"] == pytest.approx(1.08, abs=0.003)
+    assert np.log(shown[2]["smoker=1"]["estimate"]) == pytest.approx(np.log(2), abs=0.06)
+    assert second.interim == first.interim
+    assert "weakens the grading" in " ".join(first.statements["p0"].summary)
+
+
+@pytest.mark.parametrize(
+    ("study", "options", "message"),
+    [
+        (TWO, {"round": 2, "interim": None}, "Give --from"),
+        (TWO, {"round": 1}, "Give --round 2"),
+        (wards(), {"round": 2}, "the study has one round"),
+        (wards(model={"rounds": 2, "prior_slope_variance": 1}), {"round": 2}, "another study"),
+        (TWO, {"round": 2, "interim": "absent.json"}, "absent.json"),
+    ],
+)
+def test_a_mistaken_refining_release_charges_nothing(ledger, study, options, message):
+    interim = eranos.settle(TWO, [seeded_release(TWO, patients(300), "a")]).interim
+    options = {"interim": interim} | options
+    with pytest.raises(InputError, match=message):
+        eranos.release(study, patients(300), party="a", epsilon=1, ledger=ledger, **options)
+    assert ledger.spent == 0
+
+
+def test_a_first_round_that_would_starve_the_second_is_questioned(tmp_path):
+    ledger = eranos.Ledger(tmp_path / "l", budget=1)
+    with pytest.raises(EranosWarning, match=r"0\.68\d* in each round"):
+        eranos.release(TWO, patients(300), party="a", epsilon=1, ledger=ledger)
+    assert ledger.spent == 0
