@@ -157,3 +157,38 @@ def test_a_first_round_that_would_starve_the_second_is_questioned(tmp_path):
     with pytest.raises(EranosWarning, match=r"0\.68\d* in each round"):
         eranos.release(TWO, patients(300), party="a", epsilon=1, ledger=ledger)
     assert ledger.spent == 0
+
+
+def test_a_correction_also_sets_aside_the_release_that_refined_the_wrong_table():
+    wrong = seeded_release(TWO, patients(3000).assign(age=80), "a", rng=1)
+    anchor = quietly(eranos.settle, TWO, [wrong]).interim.anchor
+    stale = seeded_release(TWO, patients(3000).assign(age=80), "a", rng=2, round=2, anchor=anchor)
+    right = seeded_release(TWO, patients(3000), "a", rng=3, round=3)
+    together = eranos.settle(TWO, [wrong, stale, right])
+    assert together.total == eranos.settle(TWO, [right]).total
+    assert not together.rewards["a"].refined
+    again = seeded_release(TWO, patients(3000), "a", rng=4, round=4, anchor=anchor)
+    assert eranos.settle(TWO, [again], previous=together).rewards["a"].refined
+
+
+def test_a_refining_release_without_its_first_is_questioned(ledger):
+    first = eranos.settle(TWO, [seeded_release(TWO, patients(3000), "a")])
+    options = {"party": "A.", "epsilon": 1, "ledger": ledger, "round": 2, "interim": first.interim}
+    with pytest.raises(EranosWarning, match="no first release of 'A.'"):
+        eranos.release(TWO, patients(3000), **options)
+    assert ledger.spent == 0
+    stray = quietly(eranos.release, TWO, patients(3000), **options)
+    assert "A.: The release refines no first" in str(eranos.settle(TWO, [stray], previous=first))
+    with pytest.raises(InputError, match="--previous"):
+        eranos.settle(TWO, [stray])
+    other = eranos.settle(TWO, [seeded_release(TWO, patients(3000), "b", rng=9)])
+    with pytest.warns(EranosWarning, match="another interim model"):
+        eranos.release(TWO, patients(3000), **options | {"interim": other.interim})
+
+
+def test_a_wrong_previous_settlement_is_named_as_the_fault(tmp_path):
+    with pytest.raises(InputError, match="--previous takes"):
+        eranos.settle(STUDY, [NORTH], previous=tmp_path)
+    other = eranos.settle(TWO, [seeded_release(TWO, patients(300), "a")])
+    with pytest.raises(InputError, match="previous settlement is of another study"):
+        eranos.settle(STUDY, [NORTH], previous=other)

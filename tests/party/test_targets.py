@@ -224,3 +224,10 @@ def test_a_rows_terms_do_not_depend_on_the_other_rows():
 def test_bad_targets_and_terms_are_explained(sections, message):
     with pytest.raises(InputError, match=message):
         plain_study(2, **sections)
+
+
+@pytest.mark.parametrize("kind", ["mean", "proportion", "shares"])
+def test_a_study_without_features_predicts_each_row_of_a_file(kind, tmp_path):
+    predictor = Predictor(reward_from(bare(kind), pd.DataFrame({"y": [0, 1] * 300})))
+    (tmp_path / "new.csv").write_text("id;site\n7;a\n8;b\n9;c\n")
+    assert list(predictor.predict_interval(tmp_path / "new.csv", keep=["id"])["id"]) == list("789")

@@ -8,6 +8,7 @@ from typer import Argument, Option
 import eranos
 from eranos.cli import options
 from eranos.cli.output import report
+from eranos.display.text import quoted
 from eranos.errors import InputError
 
 _OUTPUTS = ("settlement.json", "interim.json")
@@ -44,6 +45,8 @@ def settle(
     as_json: options.AsJson = False,
 ) -> None:
     """Value the releases, and write each party's reward."""
+    from eranos.mediator.rounds import unrefined
+
     terms = eranos.Study.load(study)
     loaded = [eranos.Release.load(path) for given in releases or () for path in _files(given)]
     settlement = eranos.settle(
@@ -56,10 +59,11 @@ def settle(
     )
     if settlement.coefficients:
         text += f" The table to publish is {output / 'coefficients.csv'}."
-    if settlement.interim and not all(reward.refined for reward in settlement.rewards.values()):
+    if settlement.interim and (waiting := unrefined(terms, settlement.releases)):
         text += (
-            " For the refining round, each party runs `eranos release --round 2 --from` with the "
-            f"interim.json in its folder. Settle those releases with --previous {output}."
+            f" Still to refine: {quoted(waiting, limit=20)}. Each runs `eranos release "
+            "--round 2 --from` with the interim.json in its folder and the same --cohort, or a "
+            f"later round if it has used that one. Settle those releases with --previous {output}."
         )
     report(as_json, settlement.to_dict(), settlement, text)
 

@@ -57,7 +57,7 @@ _WITH_TERMS = (
 )
 ONE_ROUND = (
     "One round of releases ranks rows well, but biases odds ratios and understates their "
-    "intervals. To report them, the study needs rounds = 2 and every party's refining release."
+    "intervals. Reporting them takes a refining release on every cohort (rounds = 2)."
 )
 
 

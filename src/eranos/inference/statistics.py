@@ -42,15 +42,15 @@ class Cohort:
 
 def cohorts_of(releases: Iterable[Release], encoding: Encoding) -> dict[str, Cohort]:
     """Group one party's releases. Repeats are averaged, so they lower the noise and add no rows."""
-    repeats: dict[tuple[str, bool], list[Statistics]] = {}
+    repeats: dict[str, list[Statistics]] = {}
     for release in sorted(releases, key=lambda r: (r.cohort, r.sequence, r.round, r.epsilon or 0)):
-        key = (release.cohort, release.statistics.anchor is not None)
-        repeats.setdefault(key, []).append(release.statistics)
+        repeats.setdefault(release.cohort, []).append(release.statistics)
     cohorts = {}
-    for name in dict.fromkeys(name for name, _ in repeats):
-        first, stale = _averaged(repeats.get((name, False), []), encoding)
-        refining, outdated = _averaged(repeats.get((name, True), []), encoding)
-        cohorts[name] = Cohort(first, refining, stale or outdated)
+    for name in repeats:
+        parts = _since_correction(repeats[name], encoding)
+        first, _ = _averaged([part for part in parts if not part.anchor], encoding)
+        refining, outdated = _averaged([part for part in parts if part.anchor], encoding)
+        cohorts[name] = Cohort(first, refining, outdated or len(parts) < len(repeats[name]))
     return cohorts
 
 
@@ -94,6 +94,17 @@ def weighted_sum(parts: Sequence[Statistics], weights: Sequence[float]) -> Stati
         gram=sum(weight * part.gram for weight, part in pairs),
         anchor=parts[-1].anchor,
     )
+
+
+def _since_correction(parts: Sequence[Statistics], encoding: Encoding) -> list[Statistics]:
+    """Drop the first releases of a table that was later corrected, and those that refined them."""
+    firsts = [part for part in parts if not part.anchor]
+    kept, current = [], True
+    for part in parts:
+        if not part.anchor:
+            current = _same_rows(part, firsts[-1], encoding)
+        kept += [part] * current
+    return kept
 
 
 def _averaged(repeats: Sequence[Statistics], encoding: Encoding) -> tuple[Statistics | None, bool]:

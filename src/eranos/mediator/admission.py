@@ -39,6 +39,11 @@ def admit(
         _check_study(encoding.study, release, amended)
         _check_statistics(encoding, release)
     _check_repeats(releases)
+    if releases and all(release.statistics.anchor for release in releases):
+        raise InputError(
+            "Every release refines a first round, and none is from it. Give that round's "
+            "settlement with --previous (previous= in Python), or add its releases."
+        )
     check_parties(encoding.study, list(dict.fromkeys(release.party for release in releases)))
 
 

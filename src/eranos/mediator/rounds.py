@@ -17,6 +17,7 @@ from eranos.messages.release import Anchor, Release
 from eranos.messages.statement import Account
 from eranos.privacy.accounting import Event, composed_epsilon, noise_multiplier
 from eranos.study.encoding import Encoding
+from eranos.study.terms import Study
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,16 @@ def interim(encoding: Encoding, releases: Sequence[Release]) -> Interim | None:
         kind="interim", format=FORMAT, study=study.name, encoding_hash=study.encoding_hash,
         anchor=anchor,
     )  # fmt: skip
+
+
+def unrefined(study: Study, releases: Sequence[Release]) -> list[str]:
+    """The parties with a cohort that is heard and has no refining release."""
+    encoding = Encoding.of(study)
+    return [
+        name
+        for name, own in by_party(releases).items()
+        if not all(c.refining for c in heard(cohorts_of(own, encoding).values(), encoding))
+    ]
 
 
 def _composed(costs: Sequence[tuple[float, float]]) -> float:

@@ -53,7 +53,7 @@ def settle(
     encoding, earlier = Encoding.of(checked_study(study)), None
     releases = checked_releases(releases)
     if previous is not None:
-        previous = previous if isinstance(previous, Settlement) else Settlement.load(previous)
+        previous = _last_round(previous, study)
         releases = joined(previous.releases, releases)
         earlier = Earlier.after(previous._summary.parties)
     releases = left_out(releases, without)
@@ -73,3 +73,19 @@ def settle(
     failed = (check for check in settlement._summary.checks if check.status == "failed")
     warn([*appraisal.doubts, *(c.detail for c in failed if c.name in (SAMPLER, AGREEMENT))])
     return settlement
+
+
+def _last_round(previous: Settlement | PathLike, study: Study) -> Settlement:
+    if not isinstance(previous, Settlement):
+        try:
+            previous = Settlement.load(previous)
+        except InputError as error:
+            raise InputError(
+                f"{error} --previous takes the whole folder that the last `eranos settle` wrote."
+            ) from None
+    if previous.study.encoding_hash != study.encoding_hash:
+        raise InputError(
+            f"The previous settlement is of another study, or another version of {study.name!r}. "
+            "Give the folder of this study's last round."
+        )
+    return previous

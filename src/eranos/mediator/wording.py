@@ -61,6 +61,11 @@ def remarks(appraisal: Appraisal) -> Mapping[str, list[str]]:
                     f"The release{which} counts for nothing, because its noised row count cannot "
                     "be told from zero. That takes more rows or a larger epsilon."
                 )
+            if not cohort.first:
+                yield (
+                    f"The release{which} refines no first release. If those people were in round "
+                    "1 under another party's or cohort's name, they are counted twice."
+                )
             if cohort.replaced:
                 yield (
                     f"An earlier release{which} was set aside, because it differs from the latest "

@@ -69,8 +69,9 @@ class Message(Record):
             ) from None
         found = fields.get("kind") if isinstance(fields, dict) else None
         if found != kind:
+            article = "an" if kind[0] in "aeiou" else "a"
             actual = f": its kind is {found!r:.40}" if found else ""
-            raise InputError(f"{name} is not a {kind}{actual}. {cls._remedy}")
+            raise InputError(f"{name} is not {article} {kind}{actual}. {cls._remedy}")
         if isinstance(version := fields.get("format"), int) and version > FORMAT:
             raise InputError(
                 f"{name} has format {version}, and this eranos reads format {FORMAT}. "

@@ -44,6 +44,19 @@ def anchor_for(study: Study, interim: Interim | PathLike | None, round: int) -> 
     return anchor
 
 
+def pairing_findings(book: Book, request: Request) -> Iterator[str]:
+    """A mistyped name or ledger would pass for new people, with a new budget."""
+    key = (request.encoding_hash, request.party, request.cohort)
+    earlier = (charge.request for charge in book.charges)
+    if key not in {(made.encoding_hash, made.party, made.cohort) for made in earlier}:
+        yield (
+            f"The ledger has no first release of {request.party!r} on the cohort "
+            f"{request.cohort!r} in this study. If these people were in round 1, use that round's "
+            "--party, --cohort and --ledger, or they will be counted twice and their privacy "
+            "undercounted."
+        )
+
+
 def budget_findings(book: Book, request: Request, cost: Cost) -> Iterator[str]:
     """Warn while the first round's epsilon can still be changed."""
     events = [c.cost.event for c in book.charges if c.request.cohort == request.cohort]

@@ -10,7 +10,7 @@ from eranos.files import PathLike
 from eranos.messages.interim import Interim
 from eranos.messages.release import Anchor, Release
 from eranos.party.checking import all_findings
-from eranos.party.refining import anchor_for, budget_findings
+from eranos.party.refining import anchor_for, budget_findings, pairing_findings
 from eranos.party.statistics import (
     DEFAULT_COHORT,
     Selection,
@@ -37,6 +37,7 @@ _REPEAT = (
     "read and nothing was charged. A corrected table of the same people needs a new --round and a "
     "new charge; other people need a new --cohort."
 )
+_ANCHOR = " It was made from another interim model. To use this one, give a new --round too."
 _EXACT = "This release has no noise and is not private: it shows exact sums over the rows."
 
 
@@ -97,11 +98,14 @@ def release(
     request = Request(study.encoding_hash, party, cohort, round, method, epsilon)
     cost = Cost(Event(noise_multiplier(epsilon, delta)), study.privacy.unit, delta)
     if stored := preflight(ledger, request, cost):
-        warn([_REPEAT.format(time=stored.time)])
-        return Release.from_bytes(stored.release)
+        made = Release.from_bytes(stored.release)
+        warn([_REPEAT.format(time=stored.time) + _ANCHOR * (made.statistics.anchor != anchor)])
+        return made
 
     total, findings = _read(encoding, data, anchor)
-    if study.model.rounds > 1 and not anchor:
+    if anchor:
+        findings = [*findings, *pairing_findings(read(ledger), request)]
+    elif study.model.rounds > 1:
         findings = [*findings, *budget_findings(read(ledger), request, cost)]
     warn(findings)
     _confirmed(findings, confirm)

@@ -31,7 +31,7 @@ def find_header(start: Sequence[str], file: TableFile, wanted: Wanted) -> Header
     best, most = None, 0
     for header in _candidates(start, file.delimiter or _DELIMITERS):
         found = known.intersection(map(name_key, header.names))
-        if found and required <= found:
+        if (found or not known) and required <= found:
             return header
         if len(found) > most:
             best, most = header, len(found)
