@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+BUILD := pyproject.toml constraints.txt src/eranos/bayes/_kernel.c
 
 .PHONY: demo test test-all benchmarks schemas
 
@@ -18,7 +19,7 @@ test-all: test
 	$(BIN)/pytest -q -m slow
 
 benchmarks: .venv/installed
-	for name in accuracy calibration tiers published recovery speed; do \
+	for name in accuracy calibration tiers published recovery speed valuation; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 	$(if $(DATA),$(BIN)/python benchmarks/hospitals.py "$(DATA)")
@@ -30,12 +31,12 @@ schemas: .venv/installed
 	@$(PYTHON) -c "import sys; sys.exit('eranos needs Python 3.11 or later: make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+.venv/installed: $(BUILD) | .venv/pyvenv.cfg
 	@echo "Installing eranos into .venv. The first time takes a few minutes."
 	$(INSTALL) .
 	@touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+.venv/installed-dev: $(BUILD) | .venv/pyvenv.cfg
 	@echo "Installing eranos and its test tools into .venv. The first time takes a few minutes."
 	$(INSTALL) ".[dev]"
 	@touch .venv/installed $@

@@ -25,9 +25,13 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for block in blocks("docs/python.md", "python"):
         exec(block, {})
-    printed = capsys.readouterr().out
-    assert "Vermont took part" in printed
-    assert "666.67" in printed or "666.66" in printed
+    assert "Vermont took part" in capsys.readouterr().out
+
+
+def test_the_games_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("docs/games.md", "python")), {})
+    assert re.search("666.6[67].*Exact values from 8", capsys.readouterr().out, re.DOTALL)
 
 
 @pytest.mark.slow

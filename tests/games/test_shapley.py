@@ -76,9 +76,9 @@ def test_security_council_spans_several_batches():
     [
         ([], None, "no players"),
         ("aba", None, "'a' twice"),
-        ("ab", lambda m: m, r"shape \(4, 2\)"),
+        ("ab", lambda m: m, r"shape \(1, 2\) for a batch of 1 that starts with the coalition \[\]"),
         ("ab", lambda m: np.where(m[:, 1] & ~m[:, 0], np.nan, 0), r"nan for the coalition \['b'\]"),
-        (map(str, range(21)), None, r"2\^21 evaluations"),
+        ("ab", lambda m: ["high"] * len(m), r"returned \['high'\] for a batch"),
     ],
 )
 def test_bad_games_are_explained(players, value, message):

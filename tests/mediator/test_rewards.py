@@ -89,10 +89,11 @@ def test_auto_takes_the_largest_rho_that_raises_no_target():
 
 
 def test_the_stable_rho_is_set_by_the_group_that_would_leave_first():
-    values, groups = np.array([4.0, 2.0, 2.0]), breakaways(np.zeros(3))
+    values = np.array([4.0, 2.0, 2.0])
     worth = np.array([0, 5, 3, 7, 3, 7, 6, 8.0])
-    assert largest_rho(values, 8, groups, worth) == pytest.approx(np.log(6 / 8) / np.log(2 / 4))
-    assert largest_rho(values, 8, np.eye(3) > 0, worth[[1, 2, 4]]) == 1
+    groups = breakaways(eranos.games.Game("abc", lambda m: worth[m @ [1, 2, 4]]), values)
+    assert largest_rho(values, 8, *groups) == pytest.approx(np.log(6 / 8) / np.log(2 / 4))
+    assert largest_rho(values, 8, values, worth[[1, 2, 4]]) == 1
 
 
 def test_a_game_that_is_not_monotone_is_reported_as_it_is():

@@ -37,7 +37,6 @@ def contents(folder):
         ([seeded_release(rents(), flats(9), "a", None)], "not private"),
         ([altered(NORTH, gram=np.eye(3).tolist())], r"shape \(3, 3\)"),
         ([altered(NORTH, noise_scale=1.0)], "noise scale is 1 where"),
-        ([NORTH.model_copy(update={"party": str(n)}) for n in range(21)], "1 to 20"),
     ],
 )
 def test_releases_that_cannot_be_settled(releases, message):
@@ -161,6 +160,7 @@ def test_a_partys_folder_discloses_only_its_share(settlement, tmp_path):
         *("kind", "format", "privacy", "study", "encoding_hash", "terms_hash", "utility", "rho"),
         *("name", "epsilon", "alone", "value", "share", "target_value", "reward_value", "payment"),
         *("total", "top_value", "party_count", "pot", "amendments", "checks", "summary"),
+        "valuation",
     }
     seed = json.loads((tmp_path / "audit/secret.json").read_text())["seed"]
     text = b"".join(files.values()).decode()

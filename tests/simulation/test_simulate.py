@@ -100,7 +100,7 @@ def test_rows_without_a_party_are_reported():
         ({"repeats": 0}, "repeats is 0"),
         ({"rng": -1}, "seed is -1"),
         ({"data": flats(50)}, "by="),
-        ({"data": flats(50), "by": "area"}, "1 to 20"),
+        ({"data": flats(50), "by": "area"}, "too few rows for each party"),
         ({"data": {"a": flats(50).drop(columns="area")}}, "table of 'a' has no column 'area'"),
     ],
 )

@@ -1,65 +1,36 @@
-"""Shapley values from every coalition."""
+"""Semivalues from every coalition, in time that grows as 2^n and memory that does not."""
 
+from collections.abc import Iterable
 from math import comb
 
 import numpy as np
 
-from eranos.arrays import Floats, Rng
-from eranos.errors import InputError
-from eranos.games.game import Game
-from eranos.games.values import Values
-
-MAX_PLAYERS = 20
-_BATCH = 4096
+from eranos.arrays import Floats
+from eranos.games.coalitions import subsets
 
 
-def shapley(game: Game, *, max_evaluations: int | None = None, rng: Rng = None) -> Values:
-    """Each player's marginal contribution, averaged over every order of arrival.
+def folded(blocks: Iterable[Floats], weights: Floats) -> Floats:
+    """Turn the table into values. `weights[k]` is the chance of joining k others.
 
-    The values sum to v(everyone) - v(no one). All 2^n coalitions are evaluated, so the result is
-    exact and `rng` is not drawn from. A game that needs more than `max_evaluations` (by default
-    2^20) is refused.
-
-    >>> gloves = Game(["left", "spare", "right"], lambda m: (m[:, 0] | m[:, 1]) & m[:, 2])
-    >>> shapley(gloves).values.round(3)
-    array([0.167, 0.167, 0.667])
+    With p(k) the chance of joining one such coalition, S counts p(|S| - 1) for its members and
+    -p(|S|) for the rest. So everyone pays the sum of p(|S|) v(S), and members get both back. A
+    block's columns differ in the first players alone, and its rows in the others.
     """
-    n = len(game.players)
-    limit = 2**MAX_PLAYERS if max_evaluations is None else max_evaluations
-    if 2**n > limit:
-        raise InputError(
-            f"Exact Shapley values for {n} players take 2^{n} evaluations, and the limit is "
-            f"{limit:,}. Raise max_evaluations, or group the players."
-        )
-    values = _fold(_tabulate(game), n)
-    return Values(game.players, values, np.zeros(n), evaluations=2**n, exact=True)
-
-
-def _tabulate(game: Game) -> Floats:
-    """Evaluate every coalition. Bit i of an entry's index says whether player i is in it."""
-    bits = 1 << np.arange(len(game.players))
-    table = np.empty(2 ** len(bits))
-    for start in range(0, len(table), _BATCH):
-        indices = np.arange(start, min(start + _BATCH, len(table)))
-        table[indices] = game(indices[:, None] & bits != 0)
-    return table
-
-
-def _fold(table: Floats, n: int) -> Floats:
-    """Turn the table into values in O(2^n), by halving it once for each player.
-
-    With p(k) the weight of joining k others, a coalition S counts p(|S| - 1) for its members and
-    -p(|S|) for the rest. So everyone pays the sum of p(|S|) v(S), and members get both back.
-    """
-    table = table - table[0]
-    sizes = np.bitwise_count(np.arange(len(table)))
-    joining = np.array([1 / (n * comb(n - 1, k)) for k in range(n)] + [0.0])
-    joined = np.roll(joining, 1)
-    paid = joining[sizes] @ table
-    weighted = (joining + joined)[sizes] * table
-    values = np.empty(n)
-    for player in reversed(range(n)):
-        without, with_player = np.split(weighted, 2)
-        values[player] = with_player.sum() - paid
-        weighted = without + with_player
+    count = len(weights)
+    joining = np.append(weights / [float(comb(count - 1, k)) for k in range(count)], 0)
+    both = joining + np.roll(joining, 1)
+    values, start, empty = np.zeros(count), 0, 0.0
+    for block in blocks:
+        if not start:
+            empty, low = block[0, 0], block.shape[1].bit_length() - 1
+            columns = subsets(0, 2**low, low)
+            sizes = columns.sum(axis=1)
+            by_size = np.eye(low + 1)[sizes]
+        rows = subsets(start, start + len(block), count - low)
+        start += len(block)
+        row_sizes, block = rows.sum(axis=1), block - empty
+        totals, total_sizes = block @ by_size, row_sizes[:, None] + np.arange(low + 1)
+        values -= np.sum(totals * joining[total_sizes])
+        values[low:] += np.sum(totals * both[total_sizes], axis=1) @ rows
+        values[:low] += (both[total_sizes].T @ block)[sizes, np.arange(len(sizes))] @ columns
     return values

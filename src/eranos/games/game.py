@@ -1,8 +1,10 @@
 """A game: a batched function from coalitions to numbers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,6 +37,39 @@ class Game:
         if repeated := [name for name, count in Counter(self.players).items() if count > 1]:
             raise InputError(f"The game names {quoted(repeated)} twice. Name each player once.")
 
+    @classmethod
+    def from_function(
+        cls, players: Iterable[str], worth: Callable[[tuple[str, ...]], SupportsFloat]
+    ) -> "Game":
+        """Wrap a function of one coalition: a tuple of names, in the players' order, maybe empty.
+
+        >>> Game.from_function("abc", len)([True, False, True])
+        array([2.])
+        """
+        names = tuple(players)
+        return cls(names, OneAtATime(names, worth))
+
+    @classmethod
+    def from_table(cls, table: Mapping[Any, float], *, default: float | None = None) -> "Game":
+        """Read each coalition's worth from a dict, keyed by a name or a tuple or frozenset of them.
+
+        The empty coalition is worth 0 unless it is listed. Any other that is absent is an error,
+        unless there is a `default`.
+
+        >>> Game.from_table({"a": 1, "b": 2, ("a", "b"): 5})([[True, True], [False, False]])
+        array([5., 0.])
+        """
+        worth: dict[frozenset[str], float] = {}
+        players: dict[str, None] = {}
+        for key, number in table.items():
+            # A set's order changes from run to run.
+            names = sorted(key, key=str) if isinstance(key, frozenset) else key
+            names = names if isinstance(names, list | tuple) else [names]
+            if worth.setdefault(frozenset(names), number) not in (number,):
+                raise InputError(f"The table gives {_named(names)} two worths. List it once.")
+            players |= dict.fromkeys(names)
+        return cls.from_function(players, _Lookup({frozenset(): 0.0} | worth, default))
+
     def __call__(self, coalitions: ArrayLike) -> Floats:
         members = np.array(coalitions, dtype=bool, ndmin=2)
         if members.ndim != 2 or members.shape[1] != len(self.players):
@@ -42,16 +77,68 @@ class Game:
                 f"The coalitions have shape {members.shape}. "
                 f"Give one row for each, with {len(self.players)} columns."
             )
-        values = np.asarray(self.value(members), dtype=np.float64)
-        if values.shape != (len(members),):
+        if not len(members):
+            return np.zeros(0)
+        returned = self.value(members)
+        values = _numbers(returned)
+        if values is None or values.shape != (len(members),):
+            found = f"{returned!r:.60}" if values is None else f"shape {values.shape}"
             raise InputError(
-                f"The game's function returned shape {values.shape} for {len(members)} coalitions. "
-                "Return one number for each row."
+                f"The game's function returned {found} for a batch of {len(members):,} that starts "
+                f"with {_named(compress(self.players, members[0]))}. Return one number for each "
+                "row, or wrap a function of one coalition with Game.from_function."
             )
         if len(bad := np.flatnonzero(~np.isfinite(values))):
-            names = [self.players[index] for index in np.flatnonzero(members[bad[0]])]
-            raise InputError(
-                f"The game's function returned {values[bad[0]]} for the coalition "
-                f"[{quoted(names)}]. Return a finite number, for the empty coalition too."
-            )
+            raise _not_a_number(str(values[bad[0]]), compress(self.players, members[bad[0]]))
         return values
+
+
+@dataclass(frozen=True)
+class OneAtATime:
+    """A class and not a closure, so that the game can be sent to another process."""
+
+    players: tuple[str, ...]
+    worth: Callable[[tuple[str, ...]], SupportsFloat]
+
+    def __call__(self, members: Bools) -> list[float]:
+        return [self._one(tuple(compress(self.players, row))) for row in members.tolist()]
+
+    def _one(self, names: tuple[str, ...]) -> float:
+        try:
+            returned = self.worth(names)
+        except Exception as error:
+            error.add_note(f"The game's function raised this for {_named(names)}.")
+            raise
+        number = _numbers(returned)
+        if number is None or number.size != 1 or not np.isfinite(number).all():
+            raise _not_a_number(f"{returned!r:.60}", names)
+        return float(number.item())
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    table: Mapping[frozenset[str], float]
+    default: float | None
+
+    def __call__(self, names: tuple[str, ...]) -> float:
+        if (worth := self.table.get(frozenset(names), self.default)) is None:
+            raise InputError(f"The table lacks {_named(names)}. Add it, or give a default.")
+        return worth
+
+
+def _numbers(returned: object) -> Floats | None:
+    try:
+        return np.asarray(returned, dtype=np.float64)
+    except (TypeError, ValueError):
+        return None
+
+
+def _named(names: Iterable[str]) -> str:
+    return f"the coalition [{quoted(list(names), limit=20)}]"
+
+
+def _not_a_number(found: str, names: Iterable[str]) -> InputError:
+    return InputError(
+        f"The game's function returned {found} for {_named(names)}. Return one finite number, "
+        "for the empty coalition too."
+    )

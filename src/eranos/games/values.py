@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +21,8 @@ class Values(Result):
     """Each player's value, in the game's units. Arrays are in the order of `players`.
 
     `stderr` is the error from sampling coalitions, and is zero where `exact` is true. It says
-    nothing of privacy noise. `values["a"]` is one player's value.
+    nothing of privacy noise. `values["a"]` is one player's value, and `method` is how they were
+    computed.
     """
 
     players: tuple[str, ...]
@@ -28,13 +30,18 @@ class Values(Result):
     stderr: Floats
     evaluations: int
     exact: bool
+    method: str = "exact"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", frozen(self.values))
         object.__setattr__(self, "stderr", frozen(self.stderr))
 
     def __getitem__(self, player: str) -> float:
-        return float(dict(zip(self.players, self.values, strict=True))[player])
+        return self._by_name[player]
+
+    @cached_property
+    def _by_name(self) -> dict[str, float]:
+        return dict(zip(self.players, self.values.tolist(), strict=True))
 
     def keys(self) -> tuple[str, ...]:
         """The players, so that `dict(values)` works."""
@@ -52,9 +59,10 @@ class Values(Result):
         return money.split(amount, dict(zip(self.players, self.shares.tolist(), strict=True)))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw a bar for each player's value."""
-        series = {"value": self.values}
-        return plots.bars(self.players, series, label="value", title="Value of each player", ax=ax)
+        """Draw a bar for each player's value, with a 95% interval if it was sampled."""
+        series, title = {"value": self.values}, "Value of each player"
+        errors = None if self.exact else 1.96 * self.stderr
+        return plots.bars(self.players, series, label="value", title=title, ax=ax, errors=errors)
 
     def _view(self) -> View:
         columns = ("name", "value", "stderr", "share")
@@ -65,4 +73,5 @@ class Values(Result):
         title = (
             f"{'Exact' if self.exact else 'Estimated'} values from {self.evaluations:,} coalitions"
         )
+        title += "" if self.exact else f" ({self.method})"
         return View(title, columns, rows, formats={"share": ".1%"})

@@ -7,13 +7,16 @@ import numpy as np
 
 from eranos.display.text import folded, quoted
 from eranos.errors import InputError
-from eranos.games.exact import MAX_PLAYERS
+from eranos.games import core
 from eranos.messages.base import PrivacyLabel
 from eranos.messages.release import Release, StatedRenyi
 from eranos.privacy.accounting import noise_multiplier
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Study, amendments
 
+_MOST_PARTIES = 10_000
+# Each party's reward under "noise" rereads every release several times.
+_MOST_UNDER = {"noise": 50, "least-core": core.MOST_PLAYERS, "nucleolus": core.MOST_PLAYERS}
 # Each coalition takes about 10 ms under the first, and about a minute under the second.
 _MOST_SAMPLED_PARTIES = {"full": 12, "mcmc": 5}
 
@@ -48,17 +51,25 @@ def admit(
 
 
 def check_parties(study: Study, names: Sequence[str]) -> None:
-    if not 1 <= len(names) <= MAX_PLAYERS:
+    if not 1 <= len(names) <= _MOST_PARTIES:
         raise InputError(
-            f"There are {len(names):,} parties, and exact Shapley values are computed for 1 to "
-            f"{MAX_PLAYERS}. " + ("Group them into fewer." if names else "Give at least one.")
+            f"There are {len(names):,} parties, and a settlement takes 1 to {_MOST_PARTIES:,}. "
+            + ("Group them into fewer." if names else "Give at least one.")
         )
-    if len(names) > (most := _MOST_SAMPLED_PARTIES.get(study.model.inference, MAX_PLAYERS)):
+    if len(names) > (most := _MOST_SAMPLED_PARTIES.get(study.model.inference, _MOST_PARTIES)):
         raise InputError(
             f'There are {len(names)} parties, and inference = "{study.model.inference}" fits '
             f"every coalition of at most {most}. Use a faster tier, and check it with "
             "`eranos settle --cross-check`."
         )
+    for key in ("control", "valuation"):
+        if len(names) > (
+            most := _MOST_UNDER.get(term := getattr(study.rewards, key), _MOST_PARTIES)
+        ):
+            raise InputError(
+                f'There are {len(names):,} parties, and {key} = "{term}" takes at most {most:,}. '
+                f"Amend the study's {key}, or group the parties."
+            )
     seen: dict[str, str] = {}
     for name in names:
         key = folded(name)

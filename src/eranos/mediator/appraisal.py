@@ -7,21 +7,21 @@ from itertools import compress
 
 import numpy as np
 
-from eranos.arrays import Bools, Floats
+from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence, Gaussian, combined, posterior
 from eranos.display.progress import tracked
 from eranos.errors import InputError
-from eranos.games import Game, Values, shapley
+from eranos.games import Game, Values
+from eranos.games.coalitions import subsets
 from eranos.inference.sampling.coalitions import Fits, OwnModel, prior_for
 from eranos.inference.scales import scale_findings
 from eranos.inference.statistics import Cohort, cohorts_of, heard, party_evidence
+from eranos.mediator.valuing import padded, singly, snapped, valued
 from eranos.messages.release import Release
 from eranos.rewards.targets import breakaways, largest_rho, targets
 from eranos.study.encoding import Encoding
-from eranos.utilities.evidence import information_gain, surprise
-
-# A value below this is rounding error, which the power rho would blow up into a real reward.
-_NOTHING = 1e-10
+from eranos.study.records import digest
+from eranos.utilities.evidence import conditioned, information_gain, surprise
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Appraisal:
         rho = self.encoding.study.rewards.rho
         return self.rational_rho if rho == "auto" else rho
 
-    @property
+    @cached_property
     def targets(self) -> Floats:
         return targets(self.values.values, self.alone, self.total, self.rho)
 
@@ -83,21 +83,19 @@ def appraise(
     cohorts = {name: cohorts_of(own, encoding) for name, own in sorted(by_party(releases).items())}
     audible = {name: heard(some.values(), encoding) for name, some in cohorts.items()}
     evidence = {name: _evidence(name, some, encoding) for name, some in audible.items()}
-    fits = None
+    fits, names = None, tuple(cohorts)
     if inference != "gaussian" or model is not None:
         fits = Fits.of(encoding, prior_for(encoding, model), inference, audible)
-        game = _sampled_game(fits, list(cohorts), progress)
-    elif terms.utility == "surprise":
-        game = surprise(evidence, prior=encoding.prior)
-    else:
-        game = information_gain(evidence, prior=encoding.prior, given=terms.given)
-    values = shapley(game)
-    values = replace(values, values=_snapped(values.values))
-    singles, groups = np.eye(len(evidence), dtype=bool), breakaways(values.values)
-    alone = _snapped(game(singles))
-    total = float(_snapped(game(np.ones(len(evidence))))[0])
-    rational = largest_rho(values.values, total, singles, alone)
-    stable = largest_rho(values.values, total, groups, _snapped(game(groups)))
+    # A party that adds nothing is kept out of the game. Sampling would give it a value that is
+    # not quite 0, and the least core could pay it.
+    players = [name for name in names if audible[name] and name != terms.given] or names[:1]
+    game = _sampled_game(fits, players, progress) if fits else _game(encoding, evidence, players)
+    values = valued(game, terms, _seed(releases), progress)
+    alone, total = singly(game), float(snapped(game(np.ones(len(players))))[0])
+    best, worth = breakaways(game, values.values)
+    rational = largest_rho(values.values, total, values.values, alone)
+    stable = min(rational, largest_rho(values.values, total, best, snapped(worth)))
+    alone, values = padded(replace(values, values=alone), names).values, padded(values, names)
     return Appraisal(encoding, cohorts, evidence, fits, values, alone, total, rational, stable)
 
 
@@ -109,12 +107,23 @@ def by_party(releases: Sequence[Release]) -> dict[str, list[Release]]:
     return grouped
 
 
-def _sampled_game(fits: Fits, names: Sequence[str], progress: bool) -> Game:
-    def value(coalitions: Bools) -> list[float]:
-        rows = tracked(list(coalitions), "Fitting coalitions", progress=progress)
-        return [fits.surprise(compress(names, members)) for members in rows]
+def _game(encoding: Encoding, evidence: Mapping[str, Evidence], players: Sequence[str]) -> Game:
+    terms = encoding.study.rewards
+    evidence, prior = conditioned(evidence, encoding.prior, terms.given)
+    measure = surprise if terms.utility == "surprise" else information_gain
+    return measure({name: evidence[name] for name in players}, prior=prior)
 
-    return Game(names, value)
+
+def _sampled_game(fits: Fits, names: Sequence[str], progress: bool) -> Game:
+    """Every coalition is fitted now, since the stable rho needs them all."""
+    rows = tracked(subsets(0, 2 ** len(names), len(names)), "Fitting coalitions", progress=progress)
+    table = np.array([fits.surprise(compress(names, members)) for members in rows])
+    return Game(names, lambda members: table[members @ 2 ** np.arange(len(names))])
+
+
+def _seed(releases: Sequence[Release]) -> int:
+    """From the releases, so that an auditor gets the same values and no one can redraw them."""
+    return int(digest(sorted((r.party, r.statistics.noisy_count) for r in releases)), 16)
 
 
 def _evidence(party: str, cohorts: Sequence[Cohort], encoding: Encoding) -> Evidence:
@@ -125,7 +134,3 @@ def _evidence(party: str, cohorts: Sequence[Cohort], encoding: Encoding) -> Evid
             f"The release of {party!r} holds statistics that no table could give. "
             "Ask the party for it again."
         ) from None
-
-
-def _snapped(nats: Floats) -> Floats:
-    return np.where(np.abs(nats) < _NOTHING, 0.0, nats)

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from eranos.display.text import quoted
 from eranos.inference.sampling.diagnostics import troubles
+from eranos.mediator.valuing import EFFICIENT
 from eranos.messages.base import PrivacyLabel
 from eranos.messages.statement import Account, Check, Diagnostics, Status
+from eranos.study.terms import Rewards
 
 SAMPLER = "sampler converged"
 # In nats. A sampled worth is itself an estimate.
@@ -16,24 +20,34 @@ _LABELS: dict[PrivacyLabel, str] = {
     "simulated": "This is a simulation: its noise came from a seed, and nothing in it is private.",
 }
 _GIVEN = "The study takes this release as given, and pays nothing for it."
+_NOT_EFFICIENT = "The study's values need not add up to the total. Shares go by their own sum."
 _NOTHING_ADDED = "The releases add nothing, so every reward is the prior."
 
 
 def party_checks(
-    own: Account,
     accounts: Sequence[Account],
     total: float,
     privacy: PrivacyLabel,
-    given: str | None,
+    terms: Rewards,
     diagnostics: Diagnostics | None,
-) -> tuple[Check, ...]:
-    """The checks as one party sees them. They name no other party."""
+) -> dict[str, tuple[Check, ...]]:
+    """The checks as each party sees them. They name no other party."""
     slack = _SAMPLED_TOLERANCE if diagnostics else _TOLERANCE
-    overtaken = [
-        other
-        for other in accounts
-        if other.value < own.value - slack and other.reward_value > own.reward_value + slack
-    ]
+    values, rewards = np.array(sorted((own.value, own.reward_value) for own in accounts)).T
+    best_below = np.maximum.accumulate([-np.inf, *rewards])
+    common = _common_checks(accounts, total, privacy, terms.valuation)
+    common += [_sampler_check(diagnostics)] if diagnostics else []
+
+    def checks(own: Account) -> tuple[Check, ...]:
+        overtaken = best_below[values.searchsorted(own.value - slack)] > own.reward_value + slack
+        return (*_own_checks(own, overtaken, terms.given, slack), *common)
+
+    return {own.name: checks(own) for own in accounts}
+
+
+def _own_checks(
+    own: Account, overtaken: bool, given: str | None, slack: float
+) -> tuple[Check, ...]:
     return (
         _check(
             "target met",
@@ -62,8 +76,6 @@ def party_checks(
             "A party with a smaller value has a better reward, because it was raised to what that "
             "party is worth alone.",
         ),
-        *_common_checks(accounts, total, privacy),
-        *([_sampler_check(diagnostics)] if diagnostics else []),
     )
 
 
@@ -81,7 +93,9 @@ def settlement_checks(
     return tuple(merged)
 
 
-def _common_checks(accounts: Sequence[Account], total: float, privacy: PrivacyLabel) -> list[Check]:
+def _common_checks(
+    accounts: Sequence[Account], total: float, privacy: PrivacyLabel, valuation: str
+) -> list[Check]:
     private: Status = "held" if privacy == "dp" else "not-applicable"
     untouched = "Settling read the releases alone, so it spent no one's privacy."
     return [
@@ -90,6 +104,7 @@ def _common_checks(accounts: Sequence[Account], total: float, privacy: PrivacyLa
             _close(sum(account.value for account in accounts), total),
             "The values add up to what all the releases are worth together.",
             "The values do not add up to what all the releases are worth together.",
+            moot=None if valuation in EFFICIENT else _NOT_EFFICIENT,
         ),
         _check(
             "someone gets the full model",

@@ -42,8 +42,9 @@ def earned(appraisal: Appraisal, rng: np.random.Generator) -> list[tuple[Belief,
         dial = _noised(appraisal, rng)
     else:
         dial = _closed_form(appraisal, rng)
+    known = dial.worth(dial.stops)
     kappas = [
-        controls.solve_kappa(dial.worth, dial.stops, target, dial.tolerance)
+        controls.solve_kappa(dial.worth, dial.stops, target, dial.tolerance, known)
         for target in appraisal.targets
     ]
     return list(zip(map(dial.belief, kappas), dial.worth(np.array(kappas)).tolist(), strict=True))

@@ -91,6 +91,7 @@ def _accounts(
             epsilon=rounds.epsilon_spent(parties[name]),
             alone=appraisal.alone[index],
             value=values.values[index],
+            stderr=None if values.exact else values.stderr[index],
             share=shares[index],
             target_value=targets[index],
             reward_value=worth[name],
@@ -119,6 +120,7 @@ def _written_up(
         "encoding_hash": study.encoding_hash,
         "terms_hash": study.terms_hash,
         "utility": study.rewards.utility,
+        "valuation": study.rewards.valuation,
         "total": appraisal.total,
         "pot": pot,
         "amendments": amendments,
@@ -127,6 +129,7 @@ def _written_up(
     }
     remarks, parties = wording.remarks(appraisal), by_party(releases)
     top_value, diagnostics = max(a.value for a in accounts), fits.diagnostics() if fits else None
+    own_checks = party_checks(accounts, appraisal.total, privacy, study.rewards, diagnostics)
     statements = {
         own.name: Statement(
             kind="statement",
@@ -137,9 +140,7 @@ def _written_up(
                 *remarks[own.name],
                 *appraisal.doubts,
             ),
-            checks=party_checks(
-                own, accounts, appraisal.total, privacy, study.rewards.given, diagnostics
-            ),
+            checks=own_checks[own.name],
             **common,
             **own.model_dump(),
         )
@@ -156,6 +157,9 @@ def _written_up(
         ),
         checks=(*checks, agreement(tiers)) if tiers else checks,
         notes=(*notes, *appraisal.doubts),
+        method=appraisal.values.method,
+        evaluations=appraisal.values.evaluations,
+        subsidy=getattr(appraisal.values, "subsidy", None),
         rational_rho=appraisal.rational_rho,
         stable_rho=appraisal.stable_rho,
         diagnostics=diagnostics,

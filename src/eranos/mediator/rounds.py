@@ -43,7 +43,8 @@ class Earlier:
 
 def joined(old: Sequence[Release], new: Sequence[Release]) -> list[Release]:
     """A release that was settled before may be given again, and counts once."""
-    return [*old, *(release for release in new if release not in old)]
+    known = {release.to_bytes() for release in old}
+    return [*old, *(release for release in new if release.to_bytes() not in known)]
 
 
 def left_out(releases: Sequence[Release], names: Iterable[str]) -> list[Release]:

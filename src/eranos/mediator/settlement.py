@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,11 +64,12 @@ class Settlement(Result):
     def privacy(self) -> str:
         return self._summary.privacy
 
-    @property
+    @cached_property
     def values(self) -> Values:
-        parties = self._summary.parties
-        names, nats = tuple(p.name for p in parties), np.array([p.value for p in parties])
-        return Values(names, nats, np.zeros(len(names)), evaluations=2 ** len(names), exact=True)
+        summary, names = self._summary, tuple(p.name for p in self._summary.parties)
+        nats, stderr = np.array([(p.value, p.stderr or 0) for p in summary.parties]).T
+        evaluations = summary.evaluations or 2 ** len(names)
+        return Values(names, nats, stderr, evaluations, summary.method == "exact", summary.method)
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of settlement.json."""
@@ -108,10 +110,13 @@ class Settlement(Result):
             f"Settlement of {summary.study!r}: {parties}, worth {summary.total:.4g} nats together "
             f"({summary.utility}; privacy: {summary.privacy})"
         )
-        figures = ["alone", "value", *["credit"] * (summary.parties[0].credit is not None)]
+        figures = ["alone", "value", *["stderr"] * (summary.method != "exact")]
+        figures += ["credit"] * (summary.parties[0].credit is not None)
         figures += ["share", "target_value", "reward_value"]
         figures += ["payment"] * (summary.pot is not None)
         formats = {**dict.fromkeys(figures, ".3f"), "share": ".1%", "payment": ",.2f"}
+        if summary.method != "exact":  # among many parties, most values are small
+            formats |= {"value": ".5f", "stderr": ".5f", "credit": ".5f", "share": ".3%"}
         notes = [*summary.notes, *_method_notes(summary)]
         notes += [f"Failed: {c.name}. {c.detail}" for c in summary.checks if c.status == "failed"]
         notes += [c.detail for c in summary.checks if c.status == "not-applicable"]
@@ -120,6 +125,11 @@ class Settlement(Result):
 
 
 def _method_notes(summary: Summary) -> Iterator[str]:
+    if summary.valuation != "shapley":
+        subsidy = "" if summary.subsidy is None else f", with a subsidy of {summary.subsidy:.4g}"
+        yield f"The valuation is {summary.valuation}{subsidy}."
+    if summary.method != "exact":
+        yield f"The values are estimated from {summary.evaluations or 0:,} coalitions."
     if summary.rho is not None:
         yield (
             f"Rho is {summary.rho:.3g}. The rule leaves no party worse off than alone up to "

@@ -37,7 +37,7 @@ def settle(
     rng: Rng = None,
     progress: bool = False,
 ) -> Settlement:
-    """Value the releases, share the credit by Shapley value, and draw each party's reward.
+    """Value the releases, share the credit by the study's valuation, and draw each party's reward.
 
     `pot` is money to split by the shares. `previous` is the last round's settlement or its folder:
     its releases are settled again with these, and each party is credited with the difference.

@@ -15,6 +15,16 @@ _MEASURES = {
     "information-gain": "how much uncertainty about the shared model releases remove",
     "cmi": "how much uncertainty about the shared model releases remove beyond that of {given}",
 }
+_VALUATIONS = {
+    "shapley": "what you add on average over every order of joining",
+    "banzhaf": "what you add on average over every group of the others (Banzhaf)",
+    "beta": "what you add on average, with groups weighted by their size (Beta Shapley)",
+    "leave-one-out": "what you add to all the others together",
+    "distributional": "what you add on average in a random group of the study's size",
+    "semivalue": "what you add on average, with groups weighted by their size as the study says",
+    "least-core": "your part of the most even split that leaves groups least to gain by leaving",
+    "nucleolus": "your part of the split that serves the worst-treated groups first (nucleolus)",
+}
 _CONTROLS = {
     "temper": (
         "Rewards are graded by tempering, which mainly widens their uncertainty: averaging the "
@@ -97,9 +107,14 @@ def summary(
     yield f"Worth is counted in nats. It measures {measure(study.rewards)}."
     yield f"Alone, your release is worth {own.alone:.3g} nats. All together are worth {total:.3g}."
     yield (
-        f"Your value, which is what you add on average over every order of joining, is "
-        f"{own.value:.3g} nats. That makes your share {own.share:.1%}."
+        f"Your value, which is {_VALUATIONS[study.rewards.valuation]}, is {own.value:.3g} nats. "
+        f"That makes your share {own.share:.{3 if 0 < own.share < 0.01 else 1}%}."
     )
+    if own.stderr:
+        yield (
+            "There are too many coalitions to score them all, so that value is an estimate, with "
+            f"a standard error of {own.stderr:.2g} nats. This is apart from the privacy noise."
+        )
     if own.credit is not None:
         yield (
             f"Those figures cover every round so far. This round credits you with {own.credit:.3g} "

@@ -54,13 +54,15 @@ class Account(Record):
     """One party's figures. `share` is a fraction and `payment` is money; the rest are nats.
 
     After an earlier settlement, `value` is that of all the party's releases so far, and `credit`
-    is what this round adds to it. `paid_before` is money from earlier pots.
+    is what this round adds to it. `paid_before` is money from earlier pots. `stderr` is the
+    value's error from sampling coalitions, and is absent where the value is exact.
     """
 
     name: Name
     epsilon: float | None
     alone: float
     value: float
+    stderr: Annotated[float | None, WHERE_USED] = None
     share: float
     target_value: float
     reward_value: float
@@ -75,6 +77,7 @@ class _Accounts(Message):
     encoding_hash: Hash
     terms_hash: Hash
     utility: str
+    valuation: str = "shapley"
     total: float
     pot: float | None
     amendments: tuple[str, ...]
@@ -108,12 +111,16 @@ class Summary(_Accounts):
     """The contents of settlement.json, for the mediator and an auditor.
 
     Up to `rational_rho` the rule leaves no party worse off than alone, and up to `stable_rho` no
-    group gains by leaving.
+    group gains by leaving. `method` and `evaluations` say how the values were computed. `subsidy`
+    is that of the least core or the nucleolus.
     """
 
     kind: Literal["settlement"]
     parties: tuple[FiledAccount, ...]
     notes: tuple[str, ...]
+    method: str = "exact"
+    evaluations: Annotated[int | None, WHERE_USED] = None
+    subsidy: Annotated[float | None, WHERE_USED] = None
     rho: Annotated[float | None, WHERE_USED] = None
     rational_rho: Annotated[float | None, WHERE_USED] = None
     stable_rho: Annotated[float | None, WHERE_USED] = None

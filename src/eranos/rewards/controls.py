@@ -70,16 +70,21 @@ def worth_along(path: Path, prior: Gaussian, *, with_mean: bool) -> Callable[[Fl
 
 
 def solve_kappa(
-    worth: Callable[[Floats], Floats], stops: Floats, target: float, tolerance: float = 1e-9
+    worth: Callable[[Floats], Floats],
+    stops: Floats,
+    target: float,
+    tolerance: float = 1e-9,
+    known: Floats | None = None,
 ) -> float:
     """The first kappa at which the path is worth `target`, or 1 for the whole's worth or more.
 
     A thinned path's worth wanders. Stopping at the first crossing looks only at what the party is
     then given, so its posterior stays calibrated, and a larger target is never met earlier.
+    `known` is the worth at the stops, for a caller with many targets.
     """
     if target <= 0:
         return 0.0
-    known = worth(stops)
+    known = worth(stops) if known is None else known
     if target >= known[-1] * (1 - 1e-9):
         return 1.0
     above = int(np.argmax(known >= target))

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from eranos.arrays import Bools, Floats
+from eranos.arrays import Floats
+from eranos.games import Game
+from eranos.games.coalitions import subsets
+from eranos.games.summed import Summed
 
 _ALL_BREAKAWAYS = 12
 
@@ -15,15 +18,15 @@ def graded(values: Floats, total: float, rho: float) -> Floats:
     return total * fractions
 
 
-def largest_rho(values: Floats, total: float, coalitions: Bools, worth: Floats) -> float:
-    """The largest rho, from 0 to 1, at which each coalition has a member graded at its `worth`.
+def largest_rho(values: Floats, total: float, best: Floats, worth: Floats) -> float:
+    """The largest rho, from 0 to 1, at which some coalitions' `best` values are graded at `worth`.
 
     A coalition in which no value is positive is left out, since no rho would serve it.
 
-    >>> round(largest_rho(np.array([5.0, 3.0]), 8.0, np.eye(2) > 0, np.array([7.0, 5.0])), 4)
+    >>> values = np.array([5.0, 3.0])
+    >>> round(largest_rho(values, 8.0, values, np.array([7.0, 5.0])), 4)
     0.9201
     """
-    best = np.where(coalitions, values, 0).max(axis=1)
     binding = (best > 0) & (best < values.max() * (1 - 1e-12)) & (worth > 0)
     if not (total > 0 and binding.any()):
         return 1.0
@@ -31,15 +34,17 @@ def largest_rho(values: Floats, total: float, coalitions: Bools, worth: Floats) 
     return float(np.clip(bounds.min(), 0, 1)) + 0.0
 
 
-def breakaways(values: Floats) -> Bools:
-    """The coalitions that stability is judged on.
+def breakaways(game: Game, values: Floats) -> tuple[Floats, Floats]:
+    """The best value in each group that stability is judged on, and the group's worth.
 
-    Among many parties those are each party alone, and each with everyone valued below it. That is
-    enough wherever no coalition is worth more than a larger one that contains it.
+    Among many parties those are each party with everyone valued below it. That is enough wherever
+    no coalition is worth more than a larger one that contains it.
     """
-    if len(values) <= _ALL_BREAKAWAYS:
-        return np.asarray(np.arange(2 ** len(values))[:, None] >> np.arange(len(values)) & 1 > 0)
-    return np.vstack([np.eye(len(values), dtype=bool), values <= values[:, None]])
+    count, order = len(values), np.argsort(values)
+    if count > _ALL_BREAKAWAYS and isinstance(game.value, Summed):
+        return values[order], game.value.of(np.cumsum(game.value.summaries[order], axis=0))
+    groups = subsets(0, 2**count, count)
+    return np.where(groups, values, 0).max(axis=1), game(groups)
 
 
 def targets(values: Floats, alone: Floats, total: float, rho: float) -> Floats:

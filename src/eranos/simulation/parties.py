@@ -50,6 +50,11 @@ def read_parties(
         reader = RowReader(encoding, data, people=True, by=by)
         rows, findings = _usable(reader)
         labels = reader.groups.labels
+        if len(labels) > max(20, reader.rows / 3):
+            raise InputError(
+                f"Column {by!r} has {len(labels):,} labels in {reader.rows:,} rows, which leaves "
+                "too few rows for each party. Give the column that names each row's organisation."
+            )
         check_parties(encoding.study, labels)
         for index in sorted(range(len(labels)), key=lambda index: _natural(labels[index])):
             parties[labels[index]] = rows.where(rows.group == index)

@@ -12,7 +12,7 @@ from eranos.errors import InputError
 from eranos.files import PathLike, read_bytes, write_bytes
 from eranos.study.columns import Feature
 from eranos.study.model import Basis, Model
-from eranos.study.records import Count, Name, Number, Record, digest, validated
+from eranos.study.records import Count, Name, Number, Positive, Record, digest, validated
 from eranos.study.target import Target
 from eranos.tables.cells import Scalar
 from eranos.tables.names import name_key
@@ -23,7 +23,23 @@ MAX_COEFFICIENTS = 1000
 MAX_SAMPLED_COEFFICIENTS = 40
 
 Kind = Literal["linear", "logistic", "mean", "shares", "rate"]
+Valuation = Literal[
+    "shapley",
+    "banzhaf",
+    "beta",
+    "leave-one-out",
+    "distributional",
+    "semivalue",
+    "least-core",
+    "nucleolus",
+]
 
+_VALUATION_KEYS = {
+    "alpha": "beta",
+    "beta": "beta",
+    "size": "distributional",
+    "weights": "semivalue",
+}
 _VARIANCE_KEYS = (
     "prior_intercept_variance",
     "prior_slope_variance",
@@ -62,7 +78,11 @@ class Rewards(Record):
 
     utility: Literal["surprise", "information-gain", "cmi"] = "surprise"
     given: Name | None = None
-    valuation: Literal["shapley"] = "shapley"
+    valuation: Valuation = "shapley"
+    alpha: Positive | None = None
+    beta: Positive | None = None
+    size: Count | None = None
+    weights: tuple[Annotated[Number, Field(ge=0)], ...] | None = None
     rho: Annotated[Annotated[Number, Field(ge=0, le=1)] | Literal["auto"], WrapValidator(_rho)] = (
         0.2
     )
@@ -74,6 +94,14 @@ class Rewards(Record):
     def _consistent(self) -> Self:
         if (self.utility == "cmi") != (self.given is not None):
             raise ValueError('needs utility = "cmi" and given = "a party\'s name" together')
+        for key, owner in _VALUATION_KEYS.items():
+            given, owned = getattr(self, key) is not None, self.valuation == owner
+            if given and not owned:
+                raise ValueError(f'has {key}, which is only for valuation = "{owner}"')
+            if owned and not given and owner != "beta":
+                raise ValueError(f'has valuation = "{owner}", which needs {key}')
+        if self.weights is not None and not 0 < sum(self.weights) < math.inf:
+            raise ValueError("needs weights with a finite sum above 0")
         return self
 
 
@@ -259,11 +287,13 @@ def _default_variances(study: Study) -> dict[str, float]:
 
 def amendable_terms(study: Study) -> dict[str, Scalar]:
     """The study's name, and whichever of its reward terms differ from their defaults."""
+    weights = study.rewards.weights
     return {
         "name": study.name,
         **study.model.model_dump(exclude_defaults=True, include=set(_MODEL_TERMS)),
         **study.privacy.model_dump(exclude_defaults=True, include={"allow_non_private"}),
         **study.rewards.model_dump(exclude_defaults=True),
+        **({"weights": ", ".join(map(repr, weights))} if weights else {}),
     }
 
 

@@ -4,37 +4,45 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from eranos.arrays import Bools, Floats
 from eranos.bayes.gaussian import Evidence, Gaussian, posterior, whitened
+from eranos.bayes.kernel import Kernel
 from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.games import Game
+from eranos.games.summed import Summed
 
-# The most numbers that one batch of coalitions' matrices may hold.
-_BATCH_NUMBERS = 2**21
+# With more parameters, the traces that steady a sampled value cost more than they save.
+_LARGEST_TRACED = 24
 
 
-def surprise(evidence: Mapping[str, Evidence], *, prior: Gaussian) -> Game:
+def surprise(
+    evidence: Mapping[str, Evidence], *, prior: Gaussian, device: str | None = None
+) -> Game:
     """Bayesian surprise: KL(a coalition's posterior || prior), in nats.
 
     It rises on average when a party joins, but can fall in one run. It assumes honest parties.
+    `device` names a torch device, such as "cuda", to do the arithmetic on.
 
     >>> game = surprise({"a": Evidence([[3.0]], [2.0])}, prior=Gaussian([0.0], [[1.0]]))
     >>> game([[False], [True]]).round(4)
     array([0.    , 0.4431])
     """
-    return _game(evidence, prior, with_mean=True)
+    return _game(evidence, prior, device, with_mean=True)
 
 
 def information_gain(
-    evidence: Mapping[str, Evidence], *, prior: Gaussian, given: str | None = None
+    evidence: Mapping[str, Evidence],
+    *,
+    prior: Gaussian,
+    given: str | None = None,
+    device: str | None = None,
 ) -> Game:
     """The entropy that a coalition's evidence removes, in nats. It never falls when one joins.
 
     With `given`, it is the conditional mutual information: what the coalition adds to that party's
     evidence. That party then adds nothing itself.
     """
-    return _game(*conditioned(evidence, prior, given), with_mean=False)
+    return _game(*conditioned(evidence, prior, given), device, with_mean=False)
 
 
 def conditioned(
@@ -63,25 +71,13 @@ def _check(evidence: Mapping[str, Evidence], prior: Gaussian) -> None:
             )
 
 
-def _game(evidence: Mapping[str, Evidence], prior: Gaussian, *, with_mean: bool) -> Game:
+def _game(
+    evidence: Mapping[str, Evidence], prior: Gaussian, device: str | None, *, with_mean: bool
+) -> Game:
     _check(evidence, prior)
-    size = len(prior.mean)
+    kernel = Kernel(len(prior.mean), with_mean, device)
     parts = [whitened(part, prior) for part in evidence.values()]
-    precisions = np.array([precision.ravel() for precision, _ in parts])
-    shifts = np.array([shift for _, shift in parts])
-
-    def batch(members: Floats) -> Floats:
-        precision = (members @ precisions).reshape(-1, size, size) + np.eye(size)
-        pivots = np.diagonal(np.linalg.cholesky(precision), axis1=1, axis2=2)
-        nats: Floats = np.log(pivots).sum(axis=1)
-        if with_mean:
-            covariance = np.linalg.inv(precision)
-            mean = np.einsum("mij,mj->mi", covariance, members @ shifts)
-            nats += 0.5 * (np.einsum("mii->m", covariance) - size + (mean**2).sum(axis=1))
-        return np.maximum(nats, 0)
-
-    def value(members: Bools) -> Floats:
-        batches = 1 + len(members) * size**2 // _BATCH_NUMBERS
-        return np.concatenate([batch(part) for part in np.array_split(members * 1.0, batches)])
-
-    return Game(evidence, value)
+    rows = np.array([kernel.packed(*part) for part in parts])
+    small = kernel.size <= _LARGEST_TRACED
+    matrices = np.array([precision for precision, _ in parts]) if small else None
+    return Game(evidence, Summed(rows, kernel, kernel.cost, matrices))

@@ -1,0 +1,158 @@
+"""Shapley values beside shapiq, shap and pyDVL, and settlements among many parties.
+
+    python benchmarks/valuation.py [PART...]
+
+The parts are exact, many, settle, sampled, coverage and core. The other libraries are installed
+into .peers/, in two environments since pyDVL pins NumPy 1. shapiq 1.8 needs Python 3.12: if this is
+older, name another in the variable PEER_PYTHON.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from contests import EVALUATIONS, GAMES, PLAYERS, plain, summed
+from eranos import games
+from eranos.bayes import kernel
+from worlds import drawn_rows, drawn_truth, released, world
+
+HERE, SEEDS = Path(__file__).resolve().parent, 20
+ENVIRONMENTS = {"shapiq": ["shapiq>=1.8", "shap", "xgboost", "lightgbm"], "pydvl": ["pydvl"]}
+ESTIMATORS = ("RegressionMSR", "OddSHAP", "PolySHAP", "SVARM", "LeverageSHAP")
+
+
+def peer(name: str, *arguments: object) -> dict:
+    library = "pydvl" if name == "pydvl" else "shapiq"
+    folder = HERE.parent / ".peers" / library
+    if not (folder / "installed").exists():
+        base = os.environ.get("PEER_PYTHON", sys.executable)
+        subprocess.run(
+            [sys.executable if name == "pydvl" else base, "-m", "venv", folder], check=True
+        )
+        subprocess.run([folder / "bin/pip", "install", "-q", *ENVIRONMENTS[library]], check=True)
+        (folder / "installed").touch()
+    command = [folder / "bin/python", HERE / "peers.py", name, *map(str, arguments)]
+    return json.loads(subprocess.check_output(command).splitlines()[-1])
+
+
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - start
+
+
+def percent_off(runs, exact: np.ndarray) -> float:
+    """The mean of the runs' relative L2 errors."""
+    return 100 * np.linalg.norm(np.array(runs) - exact, axis=1).mean() / np.linalg.norm(exact)
+
+
+def exact() -> None:
+    def seconds(game) -> float:
+        return float(np.median([timed(games.shapley, game)[1] for _ in range(3)]))
+
+    for players in (16, 20):
+        truth, ours = games.shapley(summed(players)).values, seconds(summed(players))
+        with patch.object(kernel, "compiled", None):
+            fallback = seconds(summed(players))
+        hidden = seconds(plain("information", players))
+        print(f"{players} players: {ours:.4f} s; NumPy {fallback:.3f}; plain function {hidden:.2f}")
+        # pyDVL's time grows twentyfold from 16 players to 20.
+        for name in ("shap", "shapiq", "pydvl")[: 3 if players == 16 else 2]:
+            run = peer(name, players)
+            assert percent_off(run["values"], truth) < 1e-3, f"{name} disagrees"
+            ratio = run["seconds"] / ours
+            print(f"  {name} {run['version']}: {run['seconds']:.2f} s, {ratio:,.0f} times ours")
+    script = "import contests, eranos.games as g; assert g.shapley(contests.summed(25)).exact"
+    taken, peak = in_a_process("-c", f"import sys; sys.path.append({str(HERE)!r}); {script}")
+    print(f"25 players, start-up included: {taken:.1f} s, {peak:.0f} MB")
+
+
+def in_a_process(*arguments: object) -> list[float]:
+    """Through a small process, since a child's peak memory starts from its parent's."""
+    script = "import speed, sys; print(*speed.measure(*sys.argv[1:]))"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return list(map(float, subprocess.check_output(command, cwd=HERE).split()))
+
+
+def sampled() -> None:
+    """The method was developed on the first instance of each game, and not on the second."""
+    for instance in (0, 1):
+        for name in GAMES:
+            game, figures = plain(name, PLAYERS, instance), {}
+            truth = games.shapley(game).values
+            ours = {"ours": partial(games.shapley, game)}
+            ours["permutations"] = partial(games.shapley, game, method="permutations")
+            if name == "information":
+                ours["structured"] = partial(games.shapley, summed(PLAYERS, instance))
+            for title, valuation in ours.items():
+                runs = [timed(valuation, max_evaluations=EVALUATIONS, rng=s) for s in range(SEEDS)]
+                figures[title] = [run.values for run, _ in runs], np.mean([t for _, t in runs])
+            for estimator in ESTIMATORS:
+                run = peer(estimator, name, instance, SEEDS)
+                figures[estimator] = run["values"], run["seconds"]
+            cells = (f"{k} {percent_off(v, truth):.3f}% {t:.2f} s" for k, (v, t) in figures.items())
+            print(f"{name}, instance {instance}:", "; ".join(cells), flush=True)
+
+
+def many() -> None:
+    for players in (1000, 10_000):
+        game = summed(players)
+        reference = games.shapley(game, max_evaluations=30_000 * players, rng=SEEDS)
+        doubt = 100 * np.linalg.norm(reference.stderr) / np.linalg.norm(reference.values)
+        runs = [timed(games.shapley, game, rng=seed) for seed in range(5)]
+        off = percent_off([run.values for run, _ in runs], reference.values)
+        print(
+            f"{players:,} players: {off:.2f}% off in {np.mean([t for _, t in runs]):.2f} s, from "
+            f"{runs[0][0].evaluations:,} evaluations. The reference's error is {doubt:.2f}%"
+        )
+
+
+def coverage() -> None:
+    print(
+        "coverage of 95% intervals at 12 players: regression at 250 and 800, backgrounds at 1,500"
+    )
+    settings = (("regression", 250), ("regression", 800), ("backgrounds", 1500))
+    for name, game in {"structured": summed(12), **{g: plain(g, 12) for g in GAMES}}.items():
+        truth, cells = games.shapley(game).values, []
+        for method, limit in settings:
+            options = {"method": method, "max_evaluations": limit}
+            runs = (games.shapley(game, rng=seed, **options) for seed in range(500))
+            cells.append(np.mean([abs(run.values - truth) <= 1.96 * run.stderr for run in runs]))
+        print(f"  {name}:", *np.round(cells, 3), flush=True)
+
+
+def core() -> None:
+    for players in (20, 100, 300):
+        game = summed(players)
+        taken = (timed(value, game, rng=0)[1] for value in (games.least_core, games.nucleolus))
+        print("least core and nucleolus at {} players: {:.1f} s, {:.1f} s".format(players, *taken))
+
+
+def settle() -> None:
+    encoding, rng = world(9), np.random.default_rng(0)
+    truth = drawn_truth(encoding, rng)
+    for count in (100, 300, 1000, 3000):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            encoding.study.save(folder / "study.toml")
+            rows = np.exp(rng.uniform(np.log(100), np.log(3000), count)).astype(int)
+            parties = [drawn_rows(encoding, *truth, size, rng) for size in rows]
+            for number, release in enumerate(released(encoding, parties, 1.0, rng)):
+                # Relabelled, since the command refuses a release with seeded noise.
+                release.model_copy(update={"privacy": "dp"}).save(folder / f"in/{number}.json")
+            command = ("settle", folder / "study.toml", folder / "in", "-o", folder / "out")
+            taken, peak = in_a_process("-m", "eranos", *command)
+            print(f"settling {count:,} releases: {taken:.1f} s, {peak:.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (exact, many, settle, core, sampled, coverage)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

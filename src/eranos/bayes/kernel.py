@@ -1,0 +1,142 @@
+"""Surprise and information gain of very many sums of evidence.
+
+Evidence is whitened, so that the prior is standard normal, and packed into a row: the precision's
+upper triangle, and for surprise the shift after it.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from eranos.arrays import Floats, Ints
+from eranos.errors import InputError
+
+_EXTENSION = "eranos.bayes._kernel"
+compiled = import_module(_EXTENSION) if find_spec(_EXTENSION) else None
+
+# Above these sizes a LAPACK call for each matrix beats eliminating across the batch.
+_LARGEST_COMPILED, _LARGEST_IN_NUMPY = 64, 24
+# The numbers in one chunk: few enough to stay in a processor's cache, or enough to occupy a GPU.
+_CHUNK, _DEVICE_CHUNK = 2**18, 2**25
+# Multiply-adds that repay starting a thread.
+_THREAD_WORK = 2**22
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Surprise (`with_mean`) or information gain for `size` parameters. `device` is torch's."""
+
+    size: int
+    with_mean: bool
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.device is not None:
+            import torch
+
+            try:
+                torch.zeros(1, dtype=torch.float64, device=self.device).cpu()
+            except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+                raise InputError(
+                    f"torch cannot work in double precision on the device {self.device!r}: "
+                    f"{str(error).splitlines()[0]:.100}. Name another, or leave it out."
+                ) from None
+
+    @property
+    def cost(self) -> float:
+        """About how many multiply-adds one coalition takes."""
+        return 100 + self.size**3 / (2 if self.with_mean else 6)
+
+    def packed(self, precision: Floats, shift: Floats) -> Floats:
+        upper = precision[np.triu_indices(self.size)]
+        return np.concatenate([upper, shift]) if self.with_mean else upper
+
+    def __call__(self, first: Floats, second: Floats) -> Floats:
+        """Entry (i, j) is the worth in nats of the evidence first[i] + second[j]."""
+        first, second = first.astype(np.float64, order="C"), np.ascontiguousarray(second, float)
+        first[:, self._places.diagonal()] += 1
+        work = len(first) * len(second) * self.cost
+        threads = 1 if self.device else int(min(_cores(), work // _THREAD_WORK))
+        if threads < 2:
+            return self._crossed(first, second)
+        with ThreadPoolExecutor(threads) as pool:
+            parts = np.array_split(second, threads)
+            return np.hstack(list(pool.map(self._crossed, [first] * threads, parts)))
+
+    @cached_property
+    def _places(self) -> Ints:
+        """Where each entry of the matrix lies in a packed row."""
+        places = np.zeros((self.size, self.size), dtype=np.int64)
+        places[np.triu_indices(self.size)] = np.arange(self.size * (self.size + 1) // 2)
+        return np.maximum(places, places.T)
+
+    def _crossed(self, first: Floats, second: Floats) -> Floats:
+        nats = np.empty((len(first), len(second)))
+        if compiled and not self.device and self.size <= _LARGEST_COMPILED:
+            compiled.eliminate(first, second, nats, self.size, self.with_mean)
+        else:
+            lanes = max((_DEVICE_CHUNK if self.device else _CHUNK) // first.shape[1], 1)
+            step = max(lanes // max(len(second), 1), 1)
+            for start in range(0, len(second), lanes):
+                columns = slice(start, start + lanes)
+                across = np.ascontiguousarray(second[columns].T)
+                for top in range(0, len(first), step):
+                    rows = slice(top, top + step)
+                    nats[rows, columns] = self._chunk(first[rows].T, across)
+        return np.maximum(nats, 0, out=nats)
+
+    def _chunk(self, first: Any, second: Any) -> Floats:
+        library = import_module("torch") if self.device else np
+        if self.device:
+            first, second = (library.tensor(x, device=self.device) for x in (first, second))
+        sums = (first[:, :, None] + second[:, None]).reshape(len(first), -1)
+        if not self.device and self.size > _LARGEST_IN_NUMPY:
+            nats: Any = factored(sums, self._places, self.with_mean)
+        else:
+            nats = eliminated(sums, self._places, self.with_mean, library)
+        return np.asarray(nats.cpu() if self.device else nats).reshape(first.shape[1], -1)
+
+
+def eliminated(sums: Any, places: Ints, with_mean: bool, library: Any) -> Any:
+    """Gaussian elimination on every column of `sums` at once, in place, in NumPy or in torch.
+
+    With the mean it sweeps above the pivot too, which leaves minus the covariance and the mean.
+    """
+    size, starts = len(places), places.diagonal().tolist()
+    shift, nats = sums[starts[-1] + 1 :], 0
+    for k, cross in enumerate(places.tolist()):
+        column = sums[cross]
+        # The prior alone gives a pivot of 1, so anything less is rounding.
+        pivot = column[k].clip(1)
+        nats, scaled = nats + library.log(pivot), column / pivot
+        for i in range(0 if with_mean else k + 1, size):
+            sums[starts[i] : starts[i] + size - i] -= scaled[i] * column[i:]
+        if with_mean:
+            solved = shift[k] / pivot
+            shift -= column * solved
+            shift[k], scaled[k] = solved, -1 / pivot
+            sums[cross] = scaled
+    if with_mean:
+        nats = nats + (shift**2).sum(0) - sums[starts].sum(0) - size
+    return nats / 2
+
+
+def factored(sums: Floats, places: Ints, with_mean: bool) -> Floats:
+    """The same figures from LAPACK, one matrix at a time."""
+    precision = sums.T[:, places]
+    nats: Floats = np.log(np.diagonal(np.linalg.cholesky(precision), axis1=1, axis2=2)).sum(axis=1)
+    if with_mean:
+        covariance = np.linalg.inv(precision)
+        mean = np.einsum("mij,jm->mi", covariance, sums[-len(places) :])
+        nats += (np.einsum("mii->m", covariance) - len(places) + (mean**2).sum(axis=1)) / 2
+    return nats
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,59 @@
+"""What every valuation takes besides its game."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TypedDict
+
+from eranos.arrays import Rng
+from eranos.errors import InputError
+from eranos.games.cache import Cache
+
+
+class Options(TypedDict, total=False):
+    """The keywords beyond `max_evaluations` and `rng`. `shapley` describes them."""
+
+    max_seconds: float | None
+    target_stderr: float | None
+    executor: Executor | None
+    cache: Cache | None
+    progress: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    max_evaluations: int | None = None
+    rng: Rng = None
+    max_seconds: float | None = None
+    target_stderr: float | None = None
+    executor: Executor | None = None
+    cache: Cache | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("max_evaluations", "max_seconds", "target_stderr"):
+            if (given := getattr(self, name)) is not None:
+                positive(given, name)
+        if self.max_evaluations is not None:
+            object.__setattr__(self, "max_evaluations", int(self.max_evaluations))
+        if not isinstance(self.cache, Cache | None):
+            raise InputError(
+                f"The cache is a {type(self.cache).__name__}. Give games.Cache(path, data=...)."
+            )
+        if not (self.executor is None or isinstance(self.executor, Executor)):
+            raise InputError(
+                f"The executor is a {type(self.executor).__name__}. Give a "
+                "concurrent.futures.Executor; for Dask that is client.get_executor()."
+            )
+
+
+def positive(given: object, name: str) -> float:
+    if isinstance(given, bool) or not (isinstance(given, Real) and 0 < float(given) < 1e300):
+        raise InputError(f"{name} is {given!r}. Give a finite number above 0.")
+    return float(given)
+
+
+def whole(given: object, name: str, most: int) -> int:
+    if isinstance(given, bool) or not (isinstance(given, Integral) and 1 <= int(given) <= most):
+        raise InputError(f"{name} is {given!r}. Give a whole number from 1 to {most:,}.")
+    return int(given)

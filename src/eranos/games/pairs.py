@@ -1,0 +1,183 @@
+"""Which players complement each other, and which duplicate each other."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import comb
+from typing import TYPE_CHECKING, Literal, Unpack
+
+import numpy as np
+
+from eranos.arrays import Floats, Rng, frozen
+from eranos.display import plots
+from eranos.display.result import Result, View
+from eranos.errors import InputError
+from eranos.games import sampling, weights
+from eranos.games.coalitions import subsets
+from eranos.games.evaluator import CELLS, Evaluator, evaluating
+from eranos.games.game import Game
+from eranos.games.options import Options, Plan
+from eranos.games.sampling import Estimate, widening
+from eranos.games.tally import OutOfTime
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+Index = Literal["shapley", "banzhaf"]
+
+_SHOWN, _ROUNDS = 20, 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Interactions(Result):
+    """Symmetric matrices in the order of `players`, with zeros on the diagonal.
+
+    A positive entry says that two players add more together than apart, and a negative one that
+    they overlap. `interactions["a", "b"]` is one entry.
+    """
+
+    players: tuple[str, ...]
+    values: Floats
+    stderr: Floats
+    evaluations: int
+    exact: bool
+
+    def __getitem__(self, pair: tuple[str, str]) -> float:  # type: ignore[override]
+        places = {name: place for place, name in enumerate(self.players)}
+        first, second = pair
+        return float(self.values[places[first], places[second]])
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The matrix, with the players' names on both axes."""
+        import pandas as pd
+
+        return pd.DataFrame(self.values, list(self.players), list(self.players))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the matrix as a heat map."""
+        label = "overlap (below 0) or complement (above 0)"
+        return plots.matrix(self.players, self.values, label=label, title="Interactions", ax=ax)
+
+    def _view(self) -> View:
+        firsts, seconds = np.triu_indices(len(self.players), 1)
+        strongest = np.argsort(-abs(self.values[firsts, seconds]), kind="stable")[:_SHOWN]
+        rows = [
+            {
+                "player": self.players[i],
+                "with": self.players[j],
+                "interaction": float(self.values[i, j]),
+                "stderr": float(self.stderr[i, j]),
+            }
+            for i, j in zip(firsts[strongest], seconds[strongest], strict=True)
+        ]
+        kind = "Exact" if self.exact else "Estimated"
+        notes = ["Above 0, two players complement each other. Below 0, they overlap."]
+        notes += [f"These are the strongest of {len(firsts):,} pairs."] * (len(firsts) > _SHOWN)
+        title = f"{kind} interactions from {self.evaluations:,} coalitions"
+        return View(title, ("player", "with", "interaction", "stderr"), rows, notes)
+
+
+def interactions(
+    game: Game,
+    *,
+    index: Index = "shapley",
+    max_evaluations: int | None = None,
+    rng: Rng = None,
+    **options: Unpack[Options],
+) -> Interactions:
+    """The mean of v(S + i + j) - v(S + i) - v(S + j) + v(S) for each pair. Options as in `shapley`.
+
+    The "shapley" index weighs every size of S alike, and "banzhaf" every S.
+
+    >>> gloves = Game(["left", "spare", "right"], lambda m: (m[:, 0] | m[:, 1]) & m[:, 2])
+    >>> interactions(gloves).values[0]
+    array([ 0. , -0.5,  0.5])
+    """
+    if index not in ("shapley", "banzhaf"):
+        raise InputError(f"The index is {index!r}. Choose 'shapley' or 'banzhaf'.")
+    with evaluating(game, Plan(max_evaluations, rng, **options)) as evaluator:
+        found = _estimated(evaluator, index)
+    values, stderr = frozen(found.values + 0.0), frozen(found.stderr)
+    return Interactions(game.players, values, stderr, evaluator.tally.used, found.exact)
+
+
+def _estimated(evaluator: Evaluator, index: Index) -> Estimate:
+    count, plan, sampler = evaluator.count, evaluator.plan, _Flips(evaluator, index)
+    early = (plan.max_seconds or plan.target_stderr) and not evaluator.summed
+    if not sampling.enumerable(evaluator) or (early and 2**count > 16 * sampler.least):
+        default = max(sampling.SAMPLED, _ROUNDS * sampler.round)
+        found = sampling.sampled(sampler, evaluator, sampling.allowance(evaluator, default))
+        return sampling.finished(found, evaluator, sampler.least)
+    evaluator.tally.expected = 2**count
+    try:
+        return Estimate(_folded(evaluator.table(), count, index), np.zeros((count, count)), True)
+    except OutOfTime:
+        raise sampling.too_slow(evaluator.tally, 2**count) from None
+
+
+def _folded(blocks: Iterable[Floats], count: int, index: Index) -> Floats:
+    """With p(k) the chance of one S of size k, a coalition's sign and S depend on who of the pair
+    is in it. That is a constant, a term for each of them, and a term for both.
+    """
+    others = max(count - 1, 1)
+    sizes = weights.uniform(others, others) if index == "shapley" else weights.binomial(others)
+    chances = np.pad(sizes / [float(comb(others - 1, k)) for k in range(others)], 2)
+    found, start = np.zeros((count, count)), 0
+    for block in blocks:
+        if not start:
+            empty = block[0, 0]
+        for worths in np.array_split(block.ravel() - empty, 1 + block.size // 2**15):
+            members = subsets(start, start + len(worths), count)
+            start += len(worths)
+            both, one, neither = (chances[members.sum(axis=1) + step] * worths for step in range(3))
+            single = (one + neither) @ members
+            found += (members.T * (both + 2 * one + neither)) @ members
+            found += neither.sum() - single - single[:, None]
+    return np.triu(found, 1) + np.triu(found, 1).T
+
+
+@dataclass(eq=False)
+class _Flips:
+    """Draw a coalition by a coin for each player, and flip every player and every pair in it."""
+
+    evaluator: Evaluator
+    index: Index
+
+    def __post_init__(self) -> None:
+        self._firsts, self._seconds = np.triu_indices(self.evaluator.count, 1)
+        self.round = 1 + self.evaluator.count + len(self._firsts)
+        self._pairs, self._sums = 0, np.zeros((3, len(self._firsts)))
+
+    @property
+    def least(self) -> int:
+        return int(min(4 * self.round, 2**self.evaluator.count))
+
+    def grow(self, evaluations: int) -> None:
+        pairs, sums = evaluations // (2 * self.round), np.zeros_like(self._sums)
+        for stratum in range(pairs):
+            spots = (stratum + self.evaluator.rng.random(2)) / pairs
+            # Squaring favors small coalitions, where overlap is largest.
+            first, second = (
+                2 * spot * self._mixed(spot**2) if self.index == "shapley" else self._mixed(0.5)
+                for spot in spots
+            )
+            sums += [first + second, (first - second) ** 2, (first - second) ** 4]
+        self._pairs, self._sums = self._pairs + pairs, self._sums + sums
+
+    def estimate(self) -> Estimate | None:
+        if not self._pairs:
+            return None
+        upper = np.zeros((2, self.evaluator.count, self.evaluator.count))
+        total, squares, fourths = self._sums
+        upper[:, self._firsts, self._seconds] = total, np.sqrt(squares) * widening(squares, fourths)
+        values, stderr = (upper + upper.swapaxes(1, 2)) / (2 * self._pairs)
+        return Estimate(values, stderr)
+
+    def _mixed(self, chance: float) -> Floats:
+        count, firsts, seconds = self.evaluator.count, self._firsts, self._seconds
+        base, flips = self.evaluator.rng.random(count) < chance, np.eye(count, dtype=bool)
+        singles, doubles = self.evaluator(np.vstack([base ^ flips, base])), []
+        for some in np.array_split(np.arange(len(firsts)), 1 + len(firsts) * count // CELLS):
+            doubles.append(self.evaluator(base ^ flips[firsts[some]] ^ flips[seconds[some]]))
+        mixed = np.concatenate(doubles) - singles[firsts] - singles[seconds] + singles[-1]
+        return np.asarray(np.where(base[firsts] == base[seconds], mixed, -mixed))

@@ -1,0 +1,1 @@
+"""Semivalues of tens of players, by one regression for each size of coalition."""
