@@ -1,14 +1,10 @@
 """Coalitions' worths on disk, under keys made from what they were computed from."""
 
-import hashlib
 import os
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -18,7 +14,8 @@ from eranos.arrays import Bools, Floats
 from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.files import PathLike, destination, explained
-from eranos.games.game import Game, OneAtATime
+from eranos.games.content import hashed
+from eranos.games.game import Game
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"ERNC")
@@ -76,8 +73,8 @@ def opened(cache: Cache, game: Game) -> Iterator[Store]:
             f"The cache has no data for {quoted(absent)}. Give it what the function reads for "
             "every player, so that it can tell when that changes."
         )
-    players = np.array([_hashed((name, _content(cache.data[name]))) for name in game.players])
-    context = _hashed((_identity(game.value), _content(cache.settings)))
+    players = np.array([hashed((name, cache.data[name])) for name in game.players])
+    context = hashed((game.value, cache.settings))
     with explained(cache.path, "open the cache"):
         path = destination(cache.path)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,64 +103,3 @@ def _prepare(database: sqlite3.Connection, path: PathLike) -> None:
             f"The cache {path} has format {version}, and this eranos reads format {FORMAT}. "
             "Upgrade eranos, or name a new file."
         )
-
-
-def _hashed(content: object) -> NDArray[np.uint64]:
-    import joblib
-
-    try:
-        return np.frombuffer(bytes.fromhex(joblib.hash(content, "sha1")), "<u8", 2)
-    except Exception as error:
-        raise InputError(
-            f"The cache cannot hash its data or settings: {error!s:.120}. Give arrays, frames, "
-            "paths, numbers and text, or lists and dicts of them."
-        ) from None
-
-
-def _content(given: object) -> object:
-    """A path stands for what it holds, since a file changes under the same name."""
-    if isinstance(given, Mapping):
-        return {key: _content(part) for key, part in given.items()}
-    if isinstance(given, list | tuple):
-        return [_content(part) for part in given]
-    if isinstance(given, str | os.PathLike) and os.path.exists(given):  # noqa: PTH110
-        root = Path(given)
-        files = sorted(filter(Path.is_file, [root, *root.rglob("*")]))
-        return [os.fspath(given), *((str(file), _digest(file)) for file in files)]
-    if type(given).__module__.startswith("torch") and hasattr(given, "numpy"):
-        # A tensor's serialized form holds its address in memory.
-        return given.numpy(force=True)
-    return given
-
-
-def _digest(file: Path) -> str:
-    with explained(file, "read"), file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def _identity(function: Any) -> object:
-    """The function's code, and those of its bound values that are plain numbers or text.
-
-    Larger values are left to `data`, or one player's change would discard every worth.
-    """
-    if isinstance(function, OneAtATime):
-        return _identity(function.worth)
-    if isinstance(function, partial):
-        return _identity(function.func), _plain(*function.args, *function.keywords.values())
-    if not hasattr(function, "__code__"):
-        method = type(function).__call__
-        name = getattr(function, "__qualname__", type(function).__qualname__)
-        state = _plain(*getattr(function, "__dict__", {}).values())
-        return name, state, _identity(method) if hasattr(method, "__code__") else None
-    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-    enclosed = (cell.cell_contents for cell in function.__closure__ or ())
-    return _code(function.__code__), _plain(*defaults, *enclosed)
-
-
-def _code(code: CodeType) -> object:
-    constants = [_code(part) if isinstance(part, CodeType) else part for part in code.co_consts]
-    return code.co_code, code.co_names, constants
-
-
-def _plain(*values: object) -> list[str]:
-    return [repr(value) for value in values if isinstance(value, int | float | str)]
