@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# One thread each, or the two workers' BLAS threads would fight over the cores.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 BUILD := pyproject.toml constraints.txt src/eranos/bayes/_kernel.c
 
 .PHONY: demo test test-all benchmarks schemas
@@ -13,13 +15,13 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: test
-	$(BIN)/pytest -q -m slow
+	$(PYTEST) -m slow
 
 benchmarks: .venv/installed
-	for name in accuracy calibration tiers published recovery speed valuation; do \
+	for name in accuracy calibration tiers published recovery speed valuation updates; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 	$(if $(DATA),$(BIN)/python benchmarks/hospitals.py "$(DATA)")

@@ -28,6 +28,13 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
     assert "Vermont took part" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_training_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("docs/training.md", "python"), {})
+    assert "Sequential" in capsys.readouterr().out
+
+
 def test_the_games_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("docs/games.md", "python")), {})

@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eranos import games, utilities
+    from eranos import games, horizontal, utilities
     from eranos.bayes.gaussian import Evidence, Gaussian
     from eranos.errors import BudgetError, EranosWarning, InputError
     from eranos.games import Values
+    from eranos.inference.networks.network import Network
+    from eranos.inference.networks.public import prepare
     from eranos.mediator.settlement import Settlement
     from eranos.mediator.settling import settle
     from eranos.messages.release import Release
@@ -32,6 +34,7 @@ __all__ = [
     "Gaussian",
     "InputError",
     "Ledger",
+    "Network",
     "Predictor",
     "Release",
     "Renyi",
@@ -44,6 +47,8 @@ __all__ = [
     "demo",
     "draft_study",
     "games",
+    "horizontal",
+    "prepare",
     "release",
     "settle",
     "simulate",
@@ -58,6 +63,8 @@ _HOMES = {
     "Gaussian": "bayes.gaussian",
     "InputError": "errors",
     "Ledger": "privacy.ledger",
+    "Network": "inference.networks.network",
+    "prepare": "inference.networks.public",
     "Predictor": "party.predictor",
     "Release": "messages.release",
     "Renyi": "privacy.renyi",

@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from types import SimpleNamespace
@@ -217,3 +217,23 @@ def test_dask_with_a_worker_killed_midway(tmp_path):
         values = games.shapley(game, executor=client.get_executor(), **options)
     assert int(mark.read_text()) in workers
     assert dict(values) == dict(games.shapley(game, **options))
+
+
+def test_a_generous_time_limit_costs_no_accuracy():
+    game = plain("information", 150)
+    assert games.shapley(game, max_seconds=3600, rng=0).evaluations > 45_000
+    assert games.leave_one_out(game, max_seconds=3600).exact
+    assert games.interactions(plain("information", 13), max_seconds=3600).exact
+
+
+def test_a_decorated_function_or_an_edited_table_is_no_hit(tmp_path):
+    def value(game):
+        return games.shapley(game, cache=games.Cache(tmp_path / "worths", data={"a": 0}))["a"]
+
+    def wrapped(function):
+        return lambda names: function(names)
+
+    for decorator in (lru_cache, wrapped):
+        functions = [decorator(f) for f in (lambda n: 2 * len(n), lambda n: 7 * len(n))]
+        assert [value(games.Game.from_function("a", f)) for f in functions] == [2, 7]
+    assert [value(games.Game.from_table({"a": worth})) for worth in (1, 10)] == [1, 10]

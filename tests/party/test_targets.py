@@ -212,7 +212,7 @@ def test_a_rows_terms_do_not_depend_on_the_other_rows():
         ({"target": {"column": "y", "type": "binary", "positive": [1]}}, "the key negative"),
         ({"target": {"column": "y", **TARGETS["proportion"], "negative": [1.0]}}, "'1' twice"),
         ({"target": {"column": "y", "positive": [1], "negative": [0]}}, 'type = "binary"'),
-        ({"target": {"column": "y", **TARGETS["shares"]}}, "takes none"),
+        ({"target": {"column": "y", **TARGETS["rate"]}}, "takes none"),
         ({"model": {"rounds": 2}}, "only a binary target"),
         ({"model": {"terms": [{"type": "square", "columns": ["z"]}]}}, "not among its features"),
         ({"model": {"terms": [TERMS[0], TERMS[0]]}}, "twice"),

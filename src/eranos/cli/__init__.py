@@ -32,6 +32,7 @@ for command in (
     mediator.settle,
     party.show,
     party.predict,
+    planning.prepare,
     planning.simulate,
 ):
     app.command()(command)

@@ -33,6 +33,7 @@ def settle(
     without: Annotated[
         list[str] | None, Option(metavar="NAME", help="Leave this party out. Repeatable.")
     ] = None,
+    public: options.Public = None,
     cross_check: Annotated[
         bool, Option("--cross-check", help="Compare the tiers with NUTS. Takes a minute or more.")
     ] = False,
@@ -51,7 +52,7 @@ def settle(
     loaded = [eranos.Release.load(path) for given in releases or () for path in _files(given)]
     settlement = eranos.settle(
         terms, loaded, pot=pot, previous=previous, without=without or (), cross_check=cross_check,
-        amended=amended, progress=True,
+        model=public, amended=amended, progress=True,
     ).save(output)  # fmt: skip
     text = (
         f"Send each party its own folder under {output / 'parties'} and nothing else: whoever "

@@ -15,6 +15,9 @@ RewardPath = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
 Method = Annotated[str, Option(metavar="M", help="What a party releases.")]
+Public = Annotated[
+    Path | None, Option(metavar="FILE", help="The network that the study names, for DP-SGD.")
+]
 Level = Annotated[float, Option(metavar="P", help="The probability that an interval holds.")]
 OwnData = Annotated[
     Path | None,

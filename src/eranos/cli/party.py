@@ -59,6 +59,10 @@ def release(
         Option("--from", metavar="FILE", help="The mediator's interim.json, for a refining round."),
     ] = None,
     method: options.Method = "statistics",
+    public: options.Public = None,
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="A torch device for DP-SGD, such as cuda.")
+    ] = None,
     strict: Annotated[
         bool | None,
         Option(
@@ -86,19 +90,20 @@ def release(
     terms = eranos.Study.load(study)
     table = options.table(data, columns, encoding, decimal, delimiter)
     book = None if ledger is None else eranos.Ledger(ledger, budget, defer=True)
-    check_output(output, "release", [study, data, ledger, interim])
+    check_output(output, "release", [study, data, ledger, interim, public])
     new = book is not None and not book.path.exists()
     before = book.to_dict()["releases"] if book else []
     made = eranos.release(
         terms, table, party=party, epsilon=cost, ledger=book, cohort=cohort, round=round,
-        interim=interim, method=method, confirm=confirm,
+        interim=interim, method=method, model=public, device=device, progress=True,
+        confirm=confirm,
     )  # fmt: skip
     try:
         made.save(output)
     except InputError as error:
         kept = " The ledger has the release: the same command will write it at no further charge."
         raise InputError(f"{error}{kept if book else ''}") from None
-    fields = {"file": str(output), **made.model_dump(exclude={"statistics", "terms"})}
+    fields = {"file": str(output), **made.model_dump(exclude={"statistics", "update", "terms"})}
     text = f"Wrote {output}, the release of {party}. Send this file, and no other, to the mediator."
     if book:
         state = book.to_dict()
@@ -145,11 +150,15 @@ def show(
     predictor = _predictor(reward, output, [own_data])
     if own_data:
         predictor.fit(options.table(own_data, columns, encoding, decimal, delimiter))
+    statement = [Statement.load(reward / STATEMENT)] if (reward / STATEMENT).is_file() else []
+    if predictor.reward.study.kind == "network" and statement and not output:
+        return report(as_json, {"coefficients": []}, *statement)
     result = predictor.coefficients(level=level)
     if output:
         result.save(output)
-    statement = [Statement.load(reward / STATEMENT)] if (reward / STATEMENT).is_file() else []
-    report(as_json, result.to_dict(), *statement, result, *[f"Wrote {output}."] * bool(output))
+    return report(
+        as_json, result.to_dict(), *statement, result, *[f"Wrote {output}."] * bool(output)
+    )
 
 
 def predict(

@@ -12,7 +12,7 @@ from eranos.cli import options
 from eranos.cli.output import check_output, report
 from eranos.display.text import counted, paragraph, printable
 from eranos.errors import InputError
-from eranos.files import write_bytes
+from eranos.files import read_bytes, write_bytes
 
 _DRAFT_HEADER = """\
 # A draft. Its ranges, levels, centers and scales come from example rows, and every party will
@@ -71,6 +71,44 @@ def init(
     report(as_json, {"file": str(output), "privacy": "none", "study": study.to_dict()}, text)
 
 
+def prepare(
+    study: options.StudyPath,
+    rows: Annotated[Path, Argument(metavar="ROWS", help="Public rows, like the parties' own.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The file to publish.")],
+    fit_start: Annotated[
+        bool, Option("--fit-start", help="Start a network from a fit to the rows with a target.")
+    ] = False,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make DP-SGD's probes from public rows, and name them in the study."""
+    import tomlkit
+
+    check_output(output, "network", [study, rows])
+    terms, table = (
+        eranos.Study.load(study),
+        options.table(rows, columns, encoding, decimal, delimiter),
+    )
+    if terms.model.public:
+        raise InputError(
+            f"{study} already names a network, and releases may rest on it. To start again, "
+            "remove public from [model]."
+        )
+    network = eranos.prepare(terms, table, fit_start=fit_start)[1]
+    network.save(output)
+    document = tomlkit.parse(read_bytes(study).decode("utf-8-sig"))
+    document.setdefault("model", {})["public"] = network.fingerprint
+    write_bytes(study, tomlkit.dumps(document).encode())
+    text = (
+        f"Wrote {output}, and named it in {study}. Send both to everyone, who give it as --public. "
+        "It holds the rows, and is not private."
+    )
+    report(as_json, {"file": str(output), "privacy": "none", "public": network.fingerprint}, text)
+
+
 def simulate(
     study: options.StudyPath,
     data: options.DataPath,
@@ -84,6 +122,7 @@ def simulate(
         Option(metavar="[NAME=]ORDER,E", help="The same as a Renyi guarantee. Repeatable."),
     ] = None,
     method: options.Method = "statistics",
+    public: options.Public = None,
     repeats: Annotated[int, Option(metavar="N", help="How many splits to average over.")] = 20,
     seed: Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")] = None,
     output: Annotated[
@@ -103,7 +142,7 @@ def simulate(
     result = eranos.simulate(
         terms, options.table(data, columns, encoding, decimal, delimiter), by=by,
         epsilon=_epsilons(epsilon or [], renyi or []), method=method, repeats=repeats, rng=seed,
-        progress=True,
+        model=public, progress=True,
     )  # fmt: skip
     if output:
         result.save(output)

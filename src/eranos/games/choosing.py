@@ -35,7 +35,12 @@ def valued(
     backgrounds = Backgrounds(evaluator, weights, efficient=np.allclose(weights * count, 1))
     limit = sampling.allowance(evaluator, _default(evaluator))
     if not weights[1:-1].any() and (count > 2 or method == "backgrounds"):
-        method, limit = "backgrounds", evaluator.plan.max_evaluations or backgrounds.complete
+        # In waves, each measures its own background again.
+        waves = 3 if tally.max_seconds or evaluator.plan.target_stderr else 1
+        method, limit = (
+            "backgrounds",
+            evaluator.plan.max_evaluations or waves * backgrounds.complete,
+        )
     elif count <= 2:
         method = "exact"
     elif method == "auto":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from eranos.errors import InputError
 from eranos.files import explained
-from eranos.games.game import OneAtATime
+from eranos.games.game import Lookup, OneAtATime
 
 
 def hashed(content: object) -> NDArray[np.uint64]:
@@ -72,15 +72,22 @@ def _function(function: Any) -> object:
     """
     if isinstance(function, OneAtATime):
         return _function(function.worth)
+    if isinstance(function, Lookup):
+        return _content(dict(function.table)), function.default
     if isinstance(function, partial):
-        return _function(function.func), _plain(*function.args, *function.keywords.values())
+        bound = _plain(*function.args, *function.keywords.values())
+        return _function(function.func), list(function.keywords), bound
+    if hasattr(function, "__wrapped__"):
+        return _function(function.__wrapped__)
     if isinstance(function, MethodType):
         state = getattr(function.__self__, "__dict__", {})
         return _function(function.__func__), _plain(*state.values())
     if isinstance(function, FunctionType):
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        enclosed = (cell.cell_contents for cell in function.__closure__ or ())
-        return _code(function.__code__), _plain(*defaults, *enclosed)
+        bound = [*defaults, *(cell.cell_contents for cell in function.__closure__ or ())]
+        # A decorator's wrapper holds the function that does the work.
+        inner = [_code(part.__code__) for part in bound if isinstance(part, FunctionType)]
+        return _code(function.__code__), inner, _plain(*bound)
     if isinstance(function.__call__, MethodType):
         return _function(function.__call__)
     return getattr(function, "__qualname__", type(function).__qualname__)

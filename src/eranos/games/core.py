@@ -13,7 +13,7 @@ from eranos.games import programs, sampling
 from eranos.games.coalitions import distinct, subsets
 from eranos.games.evaluator import Evaluator, evaluating
 from eranos.games.game import Game
-from eranos.games.options import Options, Plan
+from eranos.games.options import Options, Plan, planned
 from eranos.games.programs import Claims
 from eranos.games.sampling import Estimate
 from eranos.games.values import Values
@@ -53,7 +53,7 @@ def least_core(
     >>> round(least_core(majority).subsidy, 4)
     0.3333
     """
-    return _divided(game, programs.least_core, Plan(max_evaluations, rng, **options))
+    return _divided(game, programs.least_core, planned(max_evaluations, rng, options))
 
 
 def nucleolus(
@@ -64,7 +64,7 @@ def nucleolus(
     Each player gets at least its worth alone. Where the total is too small for that, as is usual
     with information, the result is the prenucleolus. Options and sampling as in `least_core`.
     """
-    return _divided(game, programs.nucleolus, Plan(max_evaluations, rng, **options))
+    return _divided(game, programs.nucleolus, planned(max_evaluations, rng, options))
 
 
 def _divided(game: Game, solver: Solver, plan: Plan) -> Division:

@@ -68,7 +68,7 @@ class Game:
             if worth.setdefault(frozenset(names), number) not in (number,):
                 raise InputError(f"The table gives {_named(names)} two worths. List it once.")
             players |= dict.fromkeys(names)
-        return cls.from_function(players, _Lookup({frozenset(): 0.0} | worth, default))
+        return cls.from_function(players, Lookup({frozenset(): 0.0} | worth, default))
 
     def __call__(self, coalitions: ArrayLike) -> Floats:
         members = np.array(coalitions, dtype=bool, ndmin=2)
@@ -116,7 +116,7 @@ class OneAtATime:
 
 
 @dataclass(frozen=True)
-class _Lookup:
+class Lookup:
     table: Mapping[frozenset[str], float]
     default: float | None
 

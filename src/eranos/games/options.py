@@ -47,6 +47,15 @@ class Plan:
             )
 
 
+def planned(max_evaluations: int | None, rng: Rng, options: Options) -> Plan:
+    if unknown := [name for name in options if name not in Options.__annotations__]:
+        raise InputError(
+            f"This valuation has no option {unknown[0]!r}. Use max_evaluations, rng, "
+            f"{', '.join(Options.__annotations__)}."
+        )
+    return Plan(max_evaluations, rng, **options)
+
+
 def positive(given: object, name: str) -> float:
     if isinstance(given, bool) or not (isinstance(given, Real) and 0 < float(given) < 1e300):
         raise InputError(f"{name} is {given!r}. Give a finite number above 0.")

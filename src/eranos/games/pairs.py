@@ -15,7 +15,7 @@ from eranos.games import sampling, weights
 from eranos.games.coalitions import subsets
 from eranos.games.evaluator import CELLS, Evaluator, evaluating
 from eranos.games.game import Game
-from eranos.games.options import Options, Plan
+from eranos.games.options import Options, planned
 from eranos.games.sampling import Estimate, widening
 from eranos.games.tally import OutOfTime
 
@@ -95,7 +95,7 @@ def interactions(
     """
     if index not in ("shapley", "banzhaf"):
         raise InputError(f"The index is {index!r}. Choose 'shapley' or 'banzhaf'.")
-    with evaluating(game, Plan(max_evaluations, rng, **options)) as evaluator:
+    with evaluating(game, planned(max_evaluations, rng, options)) as evaluator:
         found = _estimated(evaluator, index)
     values, stderr = frozen(found.values + 0.0), frozen(found.stderr)
     return Interactions(game.players, values, stderr, evaluator.tally.used, found.exact)
@@ -103,12 +103,20 @@ def interactions(
 
 def _estimated(evaluator: Evaluator, index: Index) -> Estimate:
     count, plan, sampler = evaluator.count, evaluator.plan, _Flips(evaluator, index)
-    early = (plan.max_seconds or plan.target_stderr) and not evaluator.summed
-    if not sampling.enumerable(evaluator) or (early and 2**count > 16 * sampler.least):
+    tally, exact = evaluator.tally, sampling.enumerable(evaluator)
+    if exact and (plan.max_seconds or plan.target_stderr) and 2**count > 16 * sampler.least:
+        # A short sample may meet the target, and shows whether there is time for the rest.
+        found = sampling.sampled(sampler, evaluator, 2**count // 16)
+        if found and found.stderr.max() <= (plan.target_stderr or -1):
+            return found
+        exact = 2**count <= min(
+            0.8 * tally.affordable, (plan.max_evaluations or np.inf) - tally.used
+        )
+    if not exact:
         default = max(sampling.SAMPLED, _ROUNDS * sampler.round)
         found = sampling.sampled(sampler, evaluator, sampling.allowance(evaluator, default))
         return sampling.finished(found, evaluator, sampler.least)
-    evaluator.tally.expected = 2**count
+    tally.expected = tally.used + 2**count
     try:
         return Estimate(_folded(evaluator.table(), count, index), np.zeros((count, count)), True)
     except OutOfTime:

@@ -61,7 +61,7 @@ def least_core(claims: Claims) -> tuple[Floats, float]:
         residual = system @ nnls(system, unit, maxiter=100 * len(rows))[0] - unit
         shares = even - residual[:-1] / residual[-1]
         if not len(more := _violated(claims, shares, subsidy, free, rows)):
-            return shares * scale, float(subsidy * scale) + 0.0
+            return shares * scale, _snapped(subsidy) * scale
         rows = np.concatenate([rows, more])
 
 
@@ -91,7 +91,13 @@ def nucleolus(claims: Claims) -> tuple[Floats, float]:
                 sums.append(claims.members[row] @ solved.x[:-1])
                 directions = directions - np.outer(directions @ moved, moved / (moved @ moved))
     shares = np.linalg.solve(fixed, sums).astype(np.float64)
-    return shares * scale, float(np.max(claims.worths - claims.paid(shares)) * scale) + 0.0
+    subsidy = float(np.max(claims.worths - claims.paid(shares)))
+    return shares * scale, _snapped(subsidy) * scale
+
+
+def _snapped(subsidy: float) -> float:
+    """Its sign is a verdict, which rounding error must not decide."""
+    return float(subsidy) if abs(subsidy) > _TOLERANCE else 0.0
 
 
 def _lowest(

@@ -72,7 +72,8 @@ def sampled(sampler: Sampler, evaluator: Evaluator, limit: int) -> Estimate | No
     if limit < sampler.least:
         raise InputError(
             f"max_evaluations is {limit:,}, and an estimate with its error takes at least "
-            f"{sampler.least:,} for these {evaluator.count:,} players. Raise it."
+            f"{sampler.least:,} for these {evaluator.count:,} players. Raise it to that, or to "
+            f"2^{evaluator.count} for the exact answer."
         )
     tally.expected = limit
     wave = sampler.least if tally.max_seconds or target else limit
@@ -86,7 +87,11 @@ def sampled(sampler: Sampler, evaluator: Evaluator, limit: int) -> Estimate | No
         except OutOfTime:
             break
         if tally.used == before:
-            break
+            # The wave was too small for one more round, or there is nothing left to draw.
+            if wave >= min(limit - tally.used, tally.affordable / 2):
+                break
+            wave *= 2
+            continue
         wave = tally.used
         if target and (found := sampler.estimate()) and not found.caveat:
             if (worst := float(found.stderr.max())) <= target:

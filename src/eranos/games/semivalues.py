@@ -11,7 +11,7 @@ from eranos.games import weights as sizes
 from eranos.games.choosing import Method, valued
 from eranos.games.evaluator import evaluating
 from eranos.games.game import Game
-from eranos.games.options import Options, Plan, positive
+from eranos.games.options import Options, planned, positive
 from eranos.games.sampling import finished
 from eranos.games.values import Values
 
@@ -140,7 +140,7 @@ def _semivalue(
     **options: Unpack[Options],
 ) -> Values:
     truncation = None if truncation is None else positive(truncation, "truncation")
-    with evaluating(game, Plan(max_evaluations, rng, **options)) as evaluator:
+    with evaluating(game, planned(max_evaluations, rng, options)) as evaluator:
         estimate, method, least = valued(evaluator, weights(evaluator.count), method, truncation)
     found = finished(estimate, evaluator, least)
     used = evaluator.tally.used

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import chdtrc
 
 from eranos.bayes.gaussian import Evidence, combined, through_offset
 from eranos.inference import linear, logistic, means, rates, shares
-from eranos.messages.release import Release, Statistics
+from eranos.messages.release import Release, Statistics, Update
 from eranos.privacy.noise import count_weight
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Kind
+
+if TYPE_CHECKING:
+    from eranos.inference.networks.evidence import Reader
 
 _MODELS: Mapping[Kind, Callable[[Statistics, Encoding], Evidence]] = {
     "linear": linear.evidence,
@@ -29,11 +33,13 @@ class Cohort:
     """All that a party has released about one group of people.
 
     `replaced` says that an earlier release was set aside, because its rows were clearly others.
+    `updates` count only where no statistics are heard, since both would read the same rows.
     """
 
     first: Statistics | None
     refining: Statistics | None = None
     replaced: bool = False
+    updates: tuple[Update, ...] = ()
 
     @property
     def parts(self) -> list[Statistics]:
@@ -43,14 +49,18 @@ class Cohort:
 def cohorts_of(releases: Iterable[Release], encoding: Encoding) -> dict[str, Cohort]:
     """Group one party's releases. Repeats are averaged, so they lower the noise and add no rows."""
     repeats: dict[str, list[Statistics]] = {}
+    updates: dict[str, list[Update]] = {}
     for release in sorted(releases, key=lambda r: (r.cohort, r.sequence, r.round, r.epsilon or 0)):
-        repeats.setdefault(release.cohort, []).append(release.statistics)
+        repeats.setdefault(release.cohort, []).extend(filter(None, [release.statistics]))
+        updates.setdefault(release.cohort, []).extend(filter(None, [release.update]))
     cohorts = {}
     for name in repeats:
         parts = _since_correction(repeats[name], encoding)
         first, _ = _averaged([part for part in parts if not part.anchor], encoding)
         refining, outdated = _averaged([part for part in parts if part.anchor], encoding)
-        cohorts[name] = Cohort(first, refining, outdated or len(parts) < len(repeats[name]))
+        cohorts[name] = Cohort(
+            first, refining, outdated or len(parts) < len(repeats[name]), tuple(updates[name])
+        )
     return cohorts
 
 
@@ -66,14 +76,23 @@ def heard(cohorts: Iterable[Cohort], encoding: Encoding) -> list[Cohort]:
     def kept(part: Statistics | None) -> Statistics | None:
         return None if part is None or is_silent(part, encoding) else part
 
-    remains = (Cohort(kept(cohort.first), kept(cohort.refining)) for cohort in cohorts)
-    return [cohort for cohort in remains if cohort.parts]
+    def audible(cohort: Cohort) -> Cohort:
+        if (own := Cohort(kept(cohort.first), kept(cohort.refining))).parts:
+            return own
+        updates = (u for u in cohort.updates if u.noisy_count > 2 * u.count_multiplier)
+        return Cohort(None, updates=tuple(updates))
+
+    return [cohort for cohort in map(audible, cohorts) if cohort.parts or cohort.updates]
 
 
-def party_evidence(cohorts: Iterable[Cohort], encoding: Encoding) -> Evidence:
+def party_evidence(
+    cohorts: Iterable[Cohort], encoding: Encoding, reader: "Reader | None" = None
+) -> Evidence:
     """What a party's cohorts say about the shared coefficients. They share the party's offset."""
 
     def own(cohort: Cohort) -> Evidence:
+        if reader and cohort.updates:
+            return reader.evidence(cohort.updates)
         if cohort.first and cohort.refining:
             return logistic.refined(cohort.first, cohort.refining, encoding)
         return _MODELS[encoding.study.kind](cohort.parts[0], encoding)

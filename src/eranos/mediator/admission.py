@@ -9,8 +9,8 @@ from eranos.display.text import folded, quoted
 from eranos.errors import InputError
 from eranos.games import core
 from eranos.messages.base import PrivacyLabel
-from eranos.messages.release import Release, StatedRenyi
-from eranos.privacy.accounting import noise_multiplier
+from eranos.messages.release import Release, StatedRenyi, Statistics, Update
+from eranos.privacy.accounting import composed_epsilon, noise_multiplier
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Study, amendments
 
@@ -40,9 +40,12 @@ def admit(
     for release in releases:
         _check_privacy(encoding.study, release, allow_simulated)
         _check_study(encoding.study, release, amended)
-        _check_statistics(encoding, release)
+        if release.update:
+            _check_update(encoding.study, release, release.update)
+        elif release.statistics:
+            _check_statistics(encoding, release, release.statistics)
     _check_repeats(releases)
-    if releases and all(release.statistics.anchor for release in releases):
+    if releases and all(release.anchor for release in releases):
         raise InputError(
             "Every release refines a first round, and none is from it. Give that round's "
             "settlement with --previous (previous= in Python), or add its releases."
@@ -84,7 +87,7 @@ def check_parties(study: Study, names: Sequence[str]) -> None:
 
 
 def weakest_privacy(releases: Sequence[Release]) -> PrivacyLabel:
-    anchors = filter(None, (release.statistics.anchor for release in releases))
+    anchors = filter(None, (release.anchor for release in releases))
     labels = {release.privacy for release in releases} | {anchor.privacy for anchor in anchors}
     return "simulated" if "simulated" in labels else "none" if "none" in labels else "dp"
 
@@ -97,7 +100,9 @@ def _check_repeats(releases: Sequence[Release]) -> None:
     """A ledger answers one request with one release, so a second is a copy or has no ledger."""
     seen = set()
     for release in releases:
-        if (key := (release.party, release.cohort, release.round, release.epsilon)) in seen:
+        if (
+            key := (release.party, release.cohort, release.round, release.method, release.epsilon)
+        ) in seen:
             raise InputError(
                 f"The party {release.party!r} appears twice for the cohort {release.cohort!r} in "
                 f"round {release.round}. Leave one of those releases out. A further release needs "
@@ -128,7 +133,7 @@ def _check_study(study: Study, release: Release, amended: bool) -> None:
             f"{study.name!r}: their columns, model or privacy terms differ. Settle with the study "
             "file that the party used, or ask it to release under this one."
         )
-    if release.statistics.anchor and study.model.rounds == 1:
+    if release.anchor and study.model.rounds == 1:
         raise InputError(
             f"The release of {release.party!r} in round {release.round} refines an earlier one, "
             "and the study has one round. Leave it out, or set rounds = 2 under [model]."
@@ -141,8 +146,31 @@ def _check_study(study: Study, release: Release, amended: bool) -> None:
         )
 
 
-def _check_statistics(encoding: Encoding, release: Release) -> None:
-    privacy, statistics = encoding.study.privacy, release.statistics
+def _check_update(study: Study, release: Release, update: Update) -> None:
+    privacy, training = study.privacy, study.model.training
+    stated = (release.unit, release.max_rows, release.delta or privacy.delta)
+    divisor = training.rate * max(update.noisy_count, 2 * update.count_multiplier, 1)
+    if stated != (privacy.unit, privacy.max_rows, privacy.delta) or release.renyi:
+        fault = "its privacy unit or delta is not the study's"
+    elif update.steps not in (training.steps, training.steps // training.rounds):
+        fault = "its number of steps is not the study's"
+    elif not (2 <= len(update.path) <= 6 and math.isclose(update.divisor, divisor)):
+        fault = "its checkpoints or its divisor are not what training gives"
+    elif release.epsilon and not math.isclose(
+        composed_epsilon([update.event(training.rate)], privacy.delta),
+        release.epsilon,
+        rel_tol=0.02,
+    ):
+        fault = "its noise is not what its epsilon needs"
+    else:
+        return
+    raise InputError(
+        f"The release of {release.party!r} was altered: {fault}. Ask the party for it again."
+    )
+
+
+def _check_statistics(encoding: Encoding, release: Release, statistics: Statistics) -> None:
+    privacy = encoding.study.privacy
     scale = 0.0 if release.epsilon is None else encoding.noise_scale(release.epsilon)
     stated = (release.unit, release.max_rows, release.delta or privacy.delta)
     if statistics.gram.shape != (encoding.vectors.size,) * 2:

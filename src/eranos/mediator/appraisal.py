@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from eranos.display.progress import tracked
 from eranos.errors import InputError
 from eranos.games import Game, Values
 from eranos.games.coalitions import subsets
-from eranos.inference.sampling.coalitions import Fits, OwnModel, prior_for
+from eranos.inference.sampling.coalitions import Fits, prior_for
 from eranos.inference.scales import scale_findings
 from eranos.inference.statistics import Cohort, cohorts_of, heard, party_evidence
 from eranos.mediator.valuing import padded, singly, snapped, valued
@@ -23,12 +24,16 @@ from eranos.study.encoding import Encoding
 from eranos.study.records import digest
 from eranos.utilities.evidence import conditioned, information_gain, surprise
 
+if TYPE_CHECKING:
+    from eranos.inference.networks.evidence import Reader
+
 
 @dataclass(frozen=True, eq=False)
 class Appraisal:
     """Arrays follow `values.players`. They are sorted, so the releases' order changes nothing.
 
     `fits` is there under the full and mcmc tiers, and then takes the place of `evidence`.
+    `reader` is there if any release is a DP-SGD update.
     """
 
     encoding: Encoding
@@ -40,6 +45,7 @@ class Appraisal:
     total: float
     rational_rho: float
     stable_rho: float
+    reader: "Reader | None" = None
 
     @property
     def rho(self) -> float:
@@ -75,17 +81,20 @@ class Appraisal:
 def appraise(
     encoding: Encoding,
     releases: Sequence[Release],
-    model: OwnModel | None = None,
+    model: object = None,
     *,
     progress: bool = False,
 ) -> Appraisal:
     terms, inference = encoding.study.rewards, encoding.study.model.inference
     cohorts = {name: cohorts_of(own, encoding) for name, own in sorted(by_party(releases).items())}
     audible = {name: heard(some.values(), encoding) for name, some in cohorts.items()}
-    evidence = {name: _evidence(name, some, encoding) for name, some in audible.items()}
+    reader = _reader(encoding, releases, model)
+    read = tracked(list(audible.items()), "Reading updates", progress=progress and bool(reader))
+    evidence = {name: _evidence(name, some, encoding, reader) for name, some in read}
+    prior = model if callable(model) else None
     fits, names = None, tuple(cohorts)
-    if inference != "gaussian" or model is not None:
-        fits = Fits.of(encoding, prior_for(encoding, model), inference, audible)
+    if inference != "gaussian" or prior is not None:
+        fits = Fits.of(encoding, prior_for(encoding, prior), inference, audible)
     # A party that adds nothing is kept out of the game. Sampling would give it a value that is
     # not quite 0, and the least core could pay it.
     players = [name for name in names if audible[name] and name != terms.given] or names[:1]
@@ -96,7 +105,9 @@ def appraise(
     rational = largest_rho(values.values, total, values.values, alone)
     stable = min(rational, largest_rho(values.values, total, best, snapped(worth)))
     alone, values = padded(replace(values, values=alone), names).values, padded(values, names)
-    return Appraisal(encoding, cohorts, evidence, fits, values, alone, total, rational, stable)
+    return Appraisal(
+        encoding, cohorts, evidence, fits, values, alone, total, rational, stable, reader
+    )
 
 
 def by_party(releases: Sequence[Release]) -> dict[str, list[Release]]:
@@ -105,6 +116,23 @@ def by_party(releases: Sequence[Release]) -> dict[str, list[Release]]:
     for release in releases:
         grouped.setdefault(release.party, []).append(release)
     return grouped
+
+
+def _reader(encoding: Encoding, releases: Sequence[Release], model: object) -> "Reader | None":
+    trained = [(release.party, release.update) for release in releases if release.update]
+    if not trained and (model is None or callable(model)):
+        return None
+    from eranos.inference.networks.evidence import Reader
+    from eranos.inference.networks.public import network_for
+
+    network = network_for(encoding, model)
+    for party, update in trained:
+        if update.path.shape[1] != len(network._start):
+            raise InputError(
+                f"The update of {party!r} has {update.path.shape[1]:,} weights, and the study's "
+                f"model has {len(network._start):,}. Ask the party for it again."
+            )
+    return Reader(encoding, network)
 
 
 def _game(encoding: Encoding, evidence: Mapping[str, Evidence], players: Sequence[str]) -> Game:
@@ -123,12 +151,21 @@ def _sampled_game(fits: Fits, names: Sequence[str], progress: bool) -> Game:
 
 def _seed(releases: Sequence[Release]) -> int:
     """From the releases, so that an auditor gets the same values and no one can redraw them."""
-    return int(digest(sorted((r.party, r.statistics.noisy_count) for r in releases)), 16)
+    return int(
+        digest(
+            sorted(
+                (r.party, c.noisy_count) for r in releases for c in (r.statistics, r.update) if c
+            )
+        ),
+        16,
+    )
 
 
-def _evidence(party: str, cohorts: Sequence[Cohort], encoding: Encoding) -> Evidence:
+def _evidence(
+    party: str, cohorts: Sequence[Cohort], encoding: Encoding, reader: "Reader | None"
+) -> Evidence:
     try:
-        return party_evidence(cohorts, encoding)
+        return party_evidence(cohorts, encoding, reader)
     except (InputError, np.linalg.LinAlgError):
         raise InputError(
             f"The release of {party!r} holds statistics that no table could give. "

@@ -23,7 +23,9 @@ _LARGEST_GAP, _NARROWEST = 0.8, 0.75
 
 def check_comparable(study: Study, releases: Sequence[Release]) -> None:
     obstacle = sampling_obstacle(study)
-    if any(release.statistics.anchor for release in releases):
+    if any(release.update for release in releases):
+        raise InputError("The samplers cannot read a DP-SGD update. Leave --cross-check out.")
+    if any(release.anchor for release in releases):
         obstacle = "takes only a first round's releases"
     if obstacle:
         raise InputError(f"The cross-check {obstacle}. Settle without it.")

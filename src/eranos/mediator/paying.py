@@ -51,7 +51,7 @@ def paid(
     accounts = _accounts(appraisal, parties, worth, pot, earlier)
     statements, summary = _written_up(appraisal, releases, accounts, pot, tiers)
     interim = rounds.interim(appraisal.encoding, releases)
-    kept = appraisal if appraisal.fits else None
+    kept = appraisal if appraisal.fits or appraisal.reader else None
     return Settlement(study, tuple(releases), rewards, statements, interim, summary, seed, kept)
 
 
@@ -64,7 +64,9 @@ def _stream(seed: str, purpose: str) -> np.random.Generator:
 def _drawn(appraisal: Appraisal, belief: Belief, seed: str, party: str) -> dict[str, Any]:
     study, rng = appraisal.encoding.study, _stream(seed, f"party {party}")
     if isinstance(belief, Gaussian):
-        return {"draws": sample(belief, study.rewards.draws, rng)}
+        draws = sample(belief, study.rewards.draws, rng)
+        # Weights are single precision, and more digits would only lengthen the file.
+        return {"draws": appraisal.reader.weights(draws).round(7) if appraisal.reader else draws}
     draws, logarithms = np.hsplit(belief.sample(study.rewards.draws, rng), [study.size])
     return {"draws": draws, "noise_variances": np.exp(logarithms).ravel().tolist() or None}
 
@@ -73,7 +75,7 @@ def _refined(appraisal: Appraisal) -> bool | None:
     if appraisal.encoding.study.kind != "logistic":
         return None
     cohorts = [cohort for some in appraisal.heard.values() for cohort in some]
-    return bool(cohorts) and all(cohort.refining for cohort in cohorts)
+    return bool(cohorts) and all(cohort.refining or cohort.updates for cohort in cohorts)
 
 
 def _accounts(
@@ -88,7 +90,7 @@ def _accounts(
     accounts = {
         name: Account(
             name=name,
-            epsilon=rounds.epsilon_spent(parties[name]),
+            epsilon=rounds.epsilon_spent(parties[name], appraisal.encoding.study),
             alone=appraisal.alone[index],
             value=values.values[index],
             stderr=None if values.exact else values.stderr[index],

@@ -70,19 +70,21 @@ def payments(values: Values, pot: float, earlier: Earlier | None) -> dict[str, D
     return money.split(pot, {name: max(float(due[name]) - paid[name], 0) for name in paid})
 
 
-def epsilon_spent(releases: Sequence[Release]) -> float | None:
+def epsilon_spent(releases: Sequence[Release], study: Study) -> float | None:
     """One party's releases composed within each cohort, for the cohort that spent most."""
-    costs: dict[str, list[tuple[float, float]]] = {}
+    costs: dict[str, list[tuple[float, Event]]] = {}
     for release in releases:
         if release.epsilon is None or release.delta is None:
             return None
-        costs.setdefault(release.cohort, []).append((release.epsilon, release.delta))
-    return max(map(_composed, costs.values()))
+        event = Event(noise_multiplier(release.epsilon, release.delta))
+        event = release.update.event(study.model.training.rate) if release.update else event
+        costs.setdefault(release.cohort, []).append((release.epsilon, event))
+    return max(_composed(some, study.privacy.delta) for some in costs.values())
 
 
 def interim(encoding: Encoding, releases: Sequence[Release]) -> Interim | None:
     """From first releases alone, so that later settlements show no better model for free."""
-    study, releases = encoding.study, [r for r in releases if not r.statistics.anchor]
+    study, releases = encoding.study, [r for r in releases if not r.anchor]
     if study.model.rounds == 1:
         return None
     parties = sorted(by_party(releases).items())
@@ -111,8 +113,7 @@ def unrefined(study: Study, releases: Sequence[Release]) -> list[str]:
     ]
 
 
-def _composed(costs: Sequence[tuple[float, float]]) -> float:
+def _composed(costs: Sequence[tuple[float, Event]], delta: float) -> float:
     if len(costs) == 1:
         return costs[0][0]
-    events = (Event(noise_multiplier(*cost)) for cost in costs)
-    return float(f"{composed_epsilon(events, costs[0][1]):.8g}")
+    return float(f"{composed_epsilon((event for _, event in costs), delta):.8g}")

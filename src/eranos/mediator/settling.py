@@ -9,7 +9,6 @@ from eranos.arrays import Rng
 from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.games.money import Amount, cents_in
-from eranos.inference.sampling.coalitions import OwnModel
 from eranos.mediator.admission import admit, checked_releases
 from eranos.mediator.appraisal import appraise
 from eranos.mediator.checks import SAMPLER
@@ -30,7 +29,7 @@ def settle(
     pot: Amount | None = None,
     previous: Settlement | PathLike | None = None,
     without: Iterable[str] = (),
-    model: OwnModel | None = None,
+    model: object = None,
     cross_check: bool = False,
     amended: bool = False,
     allow_simulated: bool = False,
@@ -43,8 +42,9 @@ def settle(
     its releases are settled again with these, and each party is credited with the difference.
     `without` names parties to leave out, as if they had never released.
 
-    `model` is a Pyro prior of your own, for the full and mcmc tiers. `cross_check` compares the
-    tiers on all the releases together, which takes a run of NUTS.
+    `model` is a Pyro prior of your own, for the full and mcmc tiers, or the public `Network` that
+    the study names, or its file. `cross_check` compares the tiers on all the releases together,
+    which takes a run of NUTS.
 
     `amended` accepts releases made under other reward terms, and says so in every statement.
     `allow_simulated` accepts releases with seeded noise. `rng` makes the draws repeatable, for

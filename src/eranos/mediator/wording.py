@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from eranos.display.text import counted, quoted
-from eranos.inference.statistics import heard
+from eranos.inference.statistics import Cohort, heard
 from eranos.mediator.appraisal import Appraisal
 from eranos.messages.release import Release
 from eranos.messages.statement import Account
 from eranos.rewards.targets import graded
-from eranos.study.terms import Rewards
+from eranos.study.encoding import Encoding
+from eranos.study.terms import Rewards, Study
 
 _MEASURES = {
     "surprise": "how far releases move the shared model from the prior (Bayesian surprise)",
@@ -47,6 +48,14 @@ _INTERIM = (
     "The study has a refining round, so every party is shown the estimate from all first releases, "
     "in interim.json, whatever its share. That weakens the grading of rewards."
 )
+_UPDATES = (
+    "Some releases are DP-SGD updates. Their value is approximate, and a faked update is paid like "
+    "an honest one."
+)
+_AVERAGED = (
+    "The study allows federated averaging, in which every party sees the shared weights after each "
+    "round, whatever its share. That weakens the grading of rewards."
+)
 _PRIOR_ONLY = (
     "A reward worth nothing is the study's prior: its coefficients say nothing about anyone's rows."
 )
@@ -66,22 +75,7 @@ def remarks(appraisal: Appraisal) -> Mapping[str, list[str]]:
         cohorts = appraisal.cohorts[name]
         for title, cohort in cohorts.items():
             which = f" on the cohort {title!r}" * (len(cohorts) > 1)
-            if not heard([cohort], encoding):
-                yield (
-                    f"The release{which} counts for nothing, because its noised row count cannot "
-                    "be told from zero. That takes more rows or a larger epsilon."
-                )
-            if not cohort.first:
-                yield (
-                    f"The release{which} refines no first release. If those people were in round "
-                    "1 under another party's or cohort's name, they are counted twice."
-                )
-            if cohort.replaced:
-                yield (
-                    f"An earlier release{which} was set aside, because it differs from the latest "
-                    "by more than their noise. If they are about different people, each needs its "
-                    "own --cohort."
-                )
+            yield from _about_cohort(cohort, which, encoding)
         if name == terms.given:
             yield "The study takes this release as given: its value is 0, its reward the prior."
         if values.values[index] < 0:
@@ -92,6 +86,27 @@ def remarks(appraisal: Appraisal) -> Mapping[str, list[str]]:
             yield f"The target was raised from {by_rule[index]:.3g} nats to the value alone."
 
     return {name: list(about(index, name)) for index, name in enumerate(values.players)}
+
+
+def _about_cohort(cohort: Cohort, which: str, encoding: Encoding) -> Iterator[str]:
+    if not heard([cohort], encoding):
+        yield (
+            f"The release{which} counts for nothing, because its noised row count cannot "
+            "be told from zero. That takes more rows or a larger epsilon."
+        )
+    if cohort.updates and cohort.parts:
+        yield f"The statistics{which} are used if heard, and the update then adds nothing."
+    if cohort.refining and not cohort.first:
+        yield (
+            f"The release{which} refines no first release. If those people were in round "
+            "1 under another party's or cohort's name, they are counted twice."
+        )
+    if cohort.replaced:
+        yield (
+            f"An earlier release{which} was set aside, because it differs from the latest "
+            "by more than their noise. If they are about different people, each needs its "
+            "own --cohort."
+        )
 
 
 def summary(
@@ -125,8 +140,7 @@ def summary(
     fraction = f", or {own.reward_value / total:.0%} of the full model" if total else ""
     yield (
         f"Your reward is {study.rewards.draws:,} draws from a model worth "
-        f"{own.reward_value:.3g} nats{fraction}. Use it with `eranos show` and `eranos predict`, "
-        "adding --own-data to tune it to your own rows."
+        f"{own.reward_value:.3g} nats{fraction}. {_use(study)}"
     )
     if pot is not None:
         yield f"Your part of the pot of {pot:,.2f} is {own.payment:,.2f}."
@@ -136,6 +150,13 @@ def summary(
     yield from _terms(appraisal)
     if amendments:
         yield amended(amendments)
+
+
+def _use(study: Study) -> str:
+    if study.model.module:
+        return "Use it with network.predict or network.module, in Python."
+    commands = "`eranos show` and " * (study.kind != "network") + "`eranos predict`"
+    return f"Use it with {commands}, adding --own-data to tune it to your own rows."
 
 
 def _cost(own: Account, releases: Sequence[Release]) -> str:
@@ -160,6 +181,10 @@ def _terms(appraisal: Appraisal) -> Iterator[str]:
         yield f"Posteriors of the {valued}coefficients were found {_TIERS[fits.inference]}."
     if fits and fits.prior.fingerprint:
         yield "The mediator used a prior of its own in place of the study's. It shapes every value."
+    if appraisal.reader:
+        yield _UPDATES
+    if appraisal.reader and study.model.training.rounds > 1:
+        yield _AVERAGED
     if study.model.rounds > 1:
         yield _INTERIM
     if study.rewards.publish:

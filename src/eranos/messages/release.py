@@ -3,10 +3,11 @@
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
+from eranos.arrays import Floats
 from eranos.messages.base import LARGEST, WHERE_USED, Bounded, Hash, Matrix, Message, PrivacyLabel
-from eranos.privacy.accounting import MAX_EPSILON
+from eranos.privacy.accounting import DP_SGD, MAX_EPSILON, Event
 from eranos.study.records import Count, Name, Number, Positive, Record, digest
 from eranos.tables.cells import Scalar
 
@@ -45,16 +46,44 @@ class Statistics(Record):
         return self
 
 
-class Release(Message):
-    """One party's noised statistics, and the terms under which it made them.
+class Update(Record):
+    """A run of DP-SGD. The study has its rate, clip and learning rate.
 
-    Apart from `statistics`, nothing here depends on the party's rows.
+    `path` has the mean weights over each equal part of the run, and last the whole run's change.
+    `counted` is false where the noisy count is from an earlier round, and so cost nothing here.
+    """
+
+    multiplier: Annotated[Bounded, Field(ge=0)]
+    steps: Count
+    count_multiplier: Annotated[Bounded, Field(ge=0)]
+    counted: StrictBool
+    noisy_count: Bounded
+    divisor: Annotated[Bounded, Field(gt=0)]
+    path: Matrix
+
+    @property
+    def checkpoints(self) -> Floats:
+        return self.path[:-1]
+
+    @property
+    def change(self) -> Floats:
+        return np.asarray(self.path[-1])
+
+    def event(self, rate: float) -> Event:
+        count = self.count_multiplier if self.counted else None
+        return Event(self.multiplier, DP_SGD, rate=rate, steps=self.steps, count_multiplier=count)
+
+
+class Release(Message):
+    """One party's noised statistics or DP-SGD update, and the terms under which it was made.
+
+    Apart from `statistics` or `update`, nothing here depends on the party's rows.
     """
 
     _remedy = "Check the path, or ask the party for it again: repeating a release is free."
 
     kind: Literal["release"]
-    method: Literal["statistics"]
+    method: Literal["statistics", "dp-sgd"]
     privacy: PrivacyLabel
     party: Name
     cohort: Name
@@ -68,11 +97,16 @@ class Release(Message):
     encoding_hash: Hash
     terms_hash: Hash
     terms: dict[str, Scalar]
-    statistics: Statistics
+    statistics: Annotated[Statistics | None, WHERE_USED] = None
+    update: Annotated[Update | None, WHERE_USED] = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        noised = self.statistics.noise_scale > 0
+        if (self.update is None, self.statistics is not None) != (self.method == "statistics",) * 2:
+            raise ValueError("must hold statistics or an update, as its method says")
+        noised = bool(self.statistics and self.statistics.noise_scale) or bool(
+            self.update and self.update.multiplier
+        )
         if (self.epsilon is not None, self.delta is not None) != (noised, noised):
             raise ValueError("must have noise, epsilon and delta together, or none of them")
         if self.privacy == ("none" if noised else "dp"):
@@ -80,6 +114,10 @@ class Release(Message):
         if self.terms_hash != digest(self.terms):
             raise ValueError("has terms that do not match their hash")
         return self
+
+    @property
+    def anchor(self) -> Anchor | None:
+        return self.statistics.anchor if self.statistics else None
 
     @property
     def guarantee(self) -> str:

@@ -17,6 +17,8 @@ FILE_NAME = "reward"
 class Reward(Message):
     """Posterior draws of the shared coefficients, one to a row, and the study that encodes them.
 
+    For a network, a draw is all its trainable weights.
+
     The full and mcmc tiers draw `noise_variances` with them. `refined` says whether every party's
     part of a logistic regression had its refining round.
     """
@@ -35,7 +37,8 @@ class Reward(Message):
         # A tool that sorts JSON keys would otherwise pair the draws with the wrong features.
         if self.encoding_hash != self.study.encoding_hash:
             raise ValueError("holds a study that was edited or reordered")
-        size = self.study.size
+        size = self.study.weight_count if self.study.kind == "network" else self.study.size
+        size = self.draws.shape[1] if self.study.model.module else size
         if self.draws.shape != (self.study.rewards.draws, size):
             raise ValueError(f"must hold {self.study.rewards.draws} draws of {size} coefficients")
         if self.noise_variances is not None and len(self.noise_variances) != len(self.draws):

@@ -8,8 +8,10 @@ from scipy.special import softmax
 
 from eranos.arrays import Floats
 from eranos.messages.reward import Reward
+from eranos.party.ensembles import Ensemble
 from eranos.party.outcomes import Outcomes
 from eranos.study.encoding import Encoding
+from eranos.study.networks import Layers
 from eranos.study.rows import Rows, gathered
 
 # How far from the shared model the party may be, in multiples of the study's offset.
@@ -64,33 +66,48 @@ class LinearModel:
         return self.mean @ x, np.sqrt(variance)
 
 
-def own_rows(blocks: Iterable[Rows], encoding: Encoding) -> OwnRows | Outcomes:
+Model = LinearModel | Ensemble
+Own = OwnRows | Outcomes | Rows
+
+
+def own_rows(blocks: Iterable[Rows], encoding: Encoding) -> Own:
     """A number's rows reduce to sums. Others are kept, since their fit takes several passes."""
+    if encoding.study.kind == "network":
+        return gathered((rows.labeled() for rows in blocks), encoding.size)
     if encoding.study.target.type == "number":
         return OwnRows.of(blocks, encoding.size)
     return Outcomes.of(gathered((rows.labeled() for rows in blocks), encoding.size), encoding)
 
 
-def as_given(reward: Reward, encoding: Encoding) -> LinearModel:
+def as_given(reward: Reward, encoding: Encoding) -> Model:
     """The model for a party that brings no rows: its offset from the shared one is unknown."""
+    if encoding.study.kind == "network":
+        return Ensemble.of(reward.draws, encoding)
     mean, covariance = _moments(reward.draws)
     assumed = encoding.study.model.noise_variance * (encoding.study.target.type == "number")
     noise_variance = float(np.mean(reward.noise_variances or assumed))
     return LinearModel(mean, covariance + encoding.offset, noise_variance, np.inf)
 
 
-def personalized(reward: Reward, own: OwnRows | Outcomes, encoding: Encoding) -> LinearModel:
+def personalized(reward: Reward, own: Own, encoding: Encoding) -> Model:
     """The model for a party with a reward and rows of its own."""
     if not own.count:
         return as_given(reward, encoding)
+    if isinstance(own, Rows):
+        return Ensemble.of(reward.draws, encoding).tuned(own, encoding)
     return _averaged(*_moments(reward.draws), own, encoding)
 
 
-def going_alone(own: OwnRows | Outcomes, encoding: Encoding) -> LinearModel:
+def going_alone(own: Own, encoding: Encoding, start: Floats | None = None) -> Model:
     """The same fit with the study's prior in the reward's place.
 
-    That prior is public, so what it is worth must not count as a gain from joining.
+    That prior is public, so what it is worth must not count as a gain from joining. A network's
+    prior is around its `start`.
     """
+    if isinstance(own, Rows):
+        layers, spread = Layers.of(encoding), encoding.study.model.training.prior_sd
+        start = layers.start() if start is None else start
+        return Ensemble.of(layers.fitted(own.x, own.y, encoding, start, spread), encoding)
     return _averaged(encoding.prior.mean, encoding.prior.covariance, own, encoding)
 
 

@@ -9,7 +9,8 @@ from eranos.arrays import Floats
 from eranos.bayes.gaussian import Gaussian, sample
 from eranos.bayes.quadrature import NODES, WEIGHTS
 from eranos.inference.coefficients import half_width
-from eranos.party.personalize import LinearModel
+from eranos.party.ensembles import Ensemble
+from eranos.party.personalize import LinearModel, Model
 from eranos.study.encoding import Encoding
 
 _CLASS_DRAWS = 4000
@@ -24,8 +25,10 @@ def classes(encoding: Encoding) -> Any:
     return np.array(levels, dtype=object if mixed else None)
 
 
-def probabilities(model: LinearModel, x: Floats, encoding: Encoding) -> Floats:
+def probabilities(model: Model, x: Floats, encoding: Encoding) -> Floats:
     """A row for each column of `x` and a column for each class, averaged over the model's doubt."""
+    if isinstance(model, Ensemble):
+        return np.vstack([model.chances(some).mean(axis=0).T for some in model.pieces(x)])
     if encoding.study.target.levels:
         return np.tile(_shares(model, encoding).mean(axis=1), (x.shape[1], 1))
     mean, sd = model.predictive(x)
@@ -33,9 +36,9 @@ def probabilities(model: LinearModel, x: Floats, encoding: Encoding) -> Floats:
     return np.column_stack([expit(-logits) @ WEIGHTS, expit(logits) @ WEIGHTS])
 
 
-def with_spread(model: LinearModel, x: Floats, encoding: Encoding) -> Floats:
+def with_spread(model: Model, x: Floats, encoding: Encoding) -> Floats:
     """A number's median or a count's mean, over the standard deviation of a new one."""
-    if encoding.study.kind == "rate":
+    if isinstance(model, LinearModel) and encoding.study.kind == "rate":
         mean, shape = _events(model, x, encoding)
         return np.array([mean, np.sqrt(mean + mean**2 / shape)])
     mean, sd = model.predictive(x)
@@ -45,17 +48,22 @@ def with_spread(model: LinearModel, x: Floats, encoding: Encoding) -> Floats:
     return np.array([encoding.number.in_own_units(mean), np.sqrt(variance)])
 
 
-def intervals(model: LinearModel, x: Floats, encoding: Encoding, level: float) -> dict[str, Any]:
+def intervals(model: Model, x: Floats, encoding: Encoding, level: float) -> dict[str, Any]:
     """The columns of a table of predictions."""
     kind, reach = encoding.study.target.type, half_width(level, model.freedom)
     tails = np.array([[(1 - level) / 2], [(1 + level) / 2]])
-    if kind == "class":
+    if isinstance(model, Ensemble) and kind == "class":
+        parts = [_likeliest(model.chances(some), tails.ravel()) for some in model.pieces(x)]
+        index, chance, low, high = np.hstack(parts)
+        guess = classes(encoding)[index.astype(np.int64)]
+        return {"prediction": guess, "probability": chance, "low": low, "high": high}
+    if isinstance(model, LinearModel) and kind == "class":
         shares = _shares(model, encoding)
         best = int(shares.mean(axis=1).argmax())
         figures = (classes(encoding)[best], shares[best].mean(), *np.quantile(shares[best], tails))
         names = ("prediction", "probability", "low", "high")
         return {name: np.repeat(f, x.shape[1]) for name, f in zip(names, figures, strict=True)}
-    if kind == "count":
+    if isinstance(model, LinearModel) and kind == "count":
         from scipy.stats import nbinom
 
         center, shape = _events(model, x, encoding)
@@ -66,6 +74,12 @@ def intervals(model: LinearModel, x: Floats, encoding: Encoding, level: float) -
         low, high = link(mean - reach * sd), link(mean + reach * sd)
         center = probabilities(model, x, encoding)[:, 1] if kind == "binary" else link(mean)
     return {"prediction": center, "low": low, "high": high}
+
+
+def _likeliest(chances: Floats, tails: Floats) -> Floats:
+    best = chances.mean(axis=0).argmax(axis=0)
+    draws = chances[:, best, np.arange(len(best))]
+    return np.vstack([best, draws.mean(axis=0), np.quantile(draws, tails, axis=0)])
 
 
 def _shares(model: LinearModel, encoding: Encoding) -> Floats:

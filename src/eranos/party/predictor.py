@@ -18,7 +18,7 @@ from eranos.inference.coefficients import Coefficients, estimates, reported
 from eranos.messages.reward import Reward, checked_reward
 from eranos.party import predictions
 from eranos.party.frames import as_table, feature_order, text_columns
-from eranos.party.personalize import LinearModel, as_given, own_rows, personalized
+from eranos.party.personalize import LinearModel, Model, as_given, own_rows, personalized
 from eranos.study.encoding import Encoding
 from eranos.study.findings import cell_findings, warn
 from eranos.study.rows import RowReader, gathered
@@ -125,9 +125,9 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
 
     def coefficients(self, *, level: float = 0.9) -> Coefficients:
         """The shared model's coefficients, or after `fit` the party's own."""
-        encoding, draws = self._encoding(), self._reward().draws
+        encoding, draws = self._regression(), self._reward().draws
         if getattr(self, "n_rows_", 0):
-            model, privacy = self.model_, "none"
+            model, privacy = self._own(), "none"
             mean, covariance, freedom = model.mean, model.covariance, model.freedom
             source = f"from the reward of {self._reward().party} and {self.n_rows_:,} own rows"
         else:
@@ -160,9 +160,9 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
             import arviz
         except ImportError:
             raise InputError('ArviZ is not installed. Run: pip install "eranos[arviz]"') from None
-        encoding, draws = self._encoding(), self._reward().draws
+        encoding, draws = self._regression(), self._reward().draws
         if getattr(self, "n_rows_", 0):
-            belief = Gaussian(self.model_.mean, self.model_.covariance)
+            belief = Gaussian(self._own().mean, self._own().covariance)
             draws = sample(belief, len(draws), np.random.default_rng(0))
         table = reported(encoding, draws)
         groups = {"posterior": {"coefficients": np.column_stack(list(table.values()))[None]}}
@@ -188,6 +188,15 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
     def _encoding(self) -> Encoding:
         return Encoding.of(self._reward().study)
 
+    def _regression(self) -> Encoding:
+        if self._reward().study.kind == "network":
+            raise InputError("A network has no table of coefficients. Predict with it instead.")
+        return self._encoding()
+
+    def _own(self) -> LinearModel:
+        assert isinstance(self.model_, LinearModel)
+        return self.model_
+
     def _reward(self) -> Reward:
         """As in scikit-learn, a parameter that is set after `fit` waits for the next `fit`."""
         return checked_reward(getattr(self, "reward_", self.reward))
@@ -195,19 +204,19 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
     def _table(self, X: Any, y: Any = None) -> Table:
         return as_table(self._reward().study, X, y, order=getattr(self, "feature_names_in_", None))
 
-    def _model(self) -> LinearModel:
-        fitted: LinearModel | None = getattr(self, "model_", None)
+    def _model(self) -> Model:
+        fitted: Model | None = getattr(self, "model_", None)
         return fitted or as_given(self._reward(), self._encoding())
 
     def _estimates(self) -> Floats:
         study = self._reward().study
-        if study.kind in ("shares", "rate"):
-            raise AttributeError("Shares and rates have no slopes. Use coefficients().")
+        if study.kind in ("shares", "rate", "network"):
+            raise AttributeError("Only a linear or logistic regression has slopes.")
         figures = np.array([row["estimate"] for row in self.coefficients().rows])
         return np.log(figures) if study.kind == "logistic" else figures
 
     def _by_block(
-        self, X: Any, predict: Callable[[LinearModel, Floats, Encoding], T]
+        self, X: Any, predict: Callable[[Model, Floats, Encoding], T]
     ) -> tuple[list[T], list[str]]:
         """An empty block comes first, so that a table without rows has a result too."""
         encoding, model = self._encoding(), self._model()

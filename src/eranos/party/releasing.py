@@ -19,7 +19,7 @@ from eranos.party.statistics import (
     noised_release,
     summed,
 )
-from eranos.privacy.accounting import Event, checked_epsilon, noise_multiplier
+from eranos.privacy.accounting import DP_SGD, Event, checked_epsilon, noise_multiplier
 from eranos.privacy.book import Cost, Request
 from eranos.privacy.ledger import Ledger, charge, preflight, read
 from eranos.privacy.noise import secure_sampler
@@ -52,6 +52,9 @@ def release(
     round: int = 1,
     interim: Interim | PathLike | None = None,
     method: str = "statistics",
+    model: object = None,
+    device: str | None = None,
+    progress: bool = False,
     confirm: Callable[[Sequence[str]], bool] | None = None,
 ) -> Release:
     """Release a table's sufficient statistics under (epsilon, delta) differential privacy.
@@ -63,6 +66,10 @@ def release(
     `epsilon` may be a `Renyi` guarantee. `interim` is the mediator's interim model or its file,
     and makes this the refining release of a study with two rounds.
 
+    `method="dp-sgd"` releases a privately trained update. `model` is then the study's public
+    `Network` or its file, if it names one, and `device` a torch device to train on. For a module
+    of your own, `data` is (inputs, targets), with people third if they are the unit, or a Dataset.
+
     Doubts about the table are raised as `EranosWarning` before the charge. If there are any,
     `confirm` is then called with them, and nothing is charged unless it returns true.
 
@@ -73,6 +80,7 @@ def release(
     check_method(method)
     round = checked_count(round, "round")
     anchor = anchor_for(study, interim, round)
+    _check_options(method, epsilon, model, device)
     renyi = epsilon if isinstance(epsilon, Renyi) else None
     if isinstance(epsilon, Renyi):
         epsilon = epsilon.converted(study.privacy.delta)
@@ -88,7 +96,6 @@ def release(
         )  # fmt: skip
 
     epsilon = checked_epsilon(epsilon)
-    checked_scale(encoding, epsilon)
     if not isinstance(ledger, Ledger):
         raise InputError(
             "A private release needs a ledger to charge. Give --ledger FILE, or "
@@ -96,10 +103,13 @@ def release(
         )
     delta = study.privacy.delta
     request = Request(study.encoding_hash, party, cohort, round, method, epsilon)
+    if method == DP_SGD:
+        return _trained(encoding, data, ledger, request, model, device, progress, confirm)
+    checked_scale(encoding, epsilon)
     cost = Cost(Event(noise_multiplier(epsilon, delta)), study.privacy.unit, delta)
     if stored := preflight(ledger, request, cost):
         made = Release.from_bytes(stored.release)
-        warn([_REPEAT.format(time=stored.time) + _ANCHOR * (made.statistics.anchor != anchor)])
+        warn([_REPEAT.format(time=stored.time) + _ANCHOR * (made.anchor != anchor)])
         return made
 
     total, findings = _read(encoding, data, anchor)
@@ -119,6 +129,31 @@ def release(
         return draft.model_copy(update={"sequence": sequence}).to_bytes()
 
     return Release.from_bytes(charge(ledger, request, cost, study.name, finish))
+
+
+def _trained(
+    encoding: Encoding,
+    data: object,
+    ledger: Ledger,
+    request: Request,
+    model: object,
+    device: str | None,
+    progress: bool,
+    confirm: Callable[[Sequence[str]], bool] | None,
+) -> Release:
+    from eranos.inference.networks.public import network_for
+    from eranos.party.examples import read_examples
+    from eranos.party.updates import Run, events_for
+
+    study, network = encoding.study, network_for(encoding, model)
+    run = Run(study, network, ledger, request, *events_for(study, request.epsilon))
+    if stored := preflight(ledger, request, run.cost):
+        warn([_REPEAT.format(time=stored.time)])
+        return Release.from_bytes(stored.release)
+    examples, findings = read_examples(encoding, data, network)
+    warn(findings)
+    _confirmed(findings, confirm)
+    return run.released(examples, device=device, progress=progress)
 
 
 def _read(encoding: Encoding, data: Table, anchor: Anchor | None) -> tuple[ExactSum, Sequence[str]]:
@@ -148,3 +183,10 @@ def _check_exact(study: Study, ledger: Ledger | None) -> None:
             "No budget can pay for an infinite epsilon. Give a finite one, or leave the ledger "
             "out if these rows need no protection."
         )
+
+
+def _check_options(method: str, epsilon: object, model: object, device: str | None) -> None:
+    if method == DP_SGD and (isinstance(epsilon, Renyi) or epsilon == math.inf):
+        raise InputError("A DP-SGD release takes a finite epsilon. Give --epsilon, such as 3.")
+    if method != DP_SGD and (model is not None or device is not None):
+        raise InputError("A network or a device was given. Use the method 'dp-sgd', or drop them.")

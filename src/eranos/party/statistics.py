@@ -9,13 +9,13 @@ from eranos.arrays import Ints
 from eranos.display.text import counted
 from eranos.errors import InputError
 from eranos.messages.base import FORMAT, PrivacyLabel
-from eranos.messages.release import Anchor, Release, StatedRenyi, Statistics
+from eranos.messages.release import Anchor, Release, StatedRenyi, Statistics, Update
 from eranos.privacy.noise import MAX_SCALE, Sampler, add_noise
 from eranos.privacy.renyi import Renyi
 from eranos.privacy.sums import ExactSum, exact_sum
 from eranos.study.encoding import Encoding
 from eranos.study.rows import Rows
-from eranos.study.terms import Privacy, amendable_terms
+from eranos.study.terms import Privacy, Study, amendable_terms
 from eranos.study.vectors import logistic
 from eranos.tables.levels import ABSENT
 
@@ -98,10 +98,28 @@ def noised_release(
 ) -> Release:
     study, scale = encoding.study, checked_scale(encoding, epsilon)
     gram, count = add_noise(total, scale, encoding.squared_radius, sampler)
+    statistics = Statistics(noise_scale=scale, noisy_count=count, gram=gram, anchor=anchor)
+    return labeled(
+        study, statistics, privacy=privacy, party=party, epsilon=epsilon, cohort=cohort,
+        round=round, renyi=renyi,
+    )  # fmt: skip
+
+
+def labeled(
+    study: Study,
+    content: Statistics | Update,
+    *,
+    privacy: PrivacyLabel,
+    party: str,
+    epsilon: float | None,
+    cohort: str = DEFAULT_COHORT,
+    round: int = 1,
+    renyi: Renyi | None = None,
+) -> Release:
     return Release(
         kind="release",
         format=FORMAT,
-        method="statistics",
+        method="dp-sgd" if isinstance(content, Update) else "statistics",
         privacy=privacy,
         party=party,
         cohort=cohort,
@@ -115,10 +133,11 @@ def noised_release(
         encoding_hash=study.encoding_hash,
         terms_hash=study.terms_hash,
         terms=amendable_terms(study),
-        statistics=Statistics(noise_scale=scale, noisy_count=count, gram=gram, anchor=anchor),
+        statistics=content if isinstance(content, Statistics) else None,
+        update=content if isinstance(content, Update) else None,
     )
 
 
 def check_method(method: str) -> None:
-    if method != "statistics":
-        raise InputError(f"There is no release method {method!r}. Use 'statistics'.")
+    if method not in ("statistics", "dp-sgd"):
+        raise InputError(f"There is no release method {method!r}. Use 'statistics' or 'dp-sgd'.")

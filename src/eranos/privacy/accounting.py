@@ -6,6 +6,8 @@ Noise of standard deviation m times the L2 sensitivity is (epsilon, delta)-priva
 """
 
 import math
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
@@ -18,6 +20,7 @@ from eranos.errors import InputError
 
 # Far above any meaningful guarantee, and low enough for the curve to be computed accurately.
 MAX_EPSILON = 1e6
+DP_SGD = "dp-sgd"
 _CURVE_ERROR = 1e-13
 _MARGIN = 1 + 1e-10
 
@@ -29,6 +32,16 @@ class Event:
     multiplier: float
     kind: str = "gaussian"
     neighbors: str = "add-remove"
+    # For DP-SGD: so many steps, each on a Poisson sample, and perhaps a noisy count before them.
+    rate: float = 1.0
+    steps: int = 1
+    count_multiplier: float | None = None
+
+    @property
+    def parts(self) -> list[tuple[float, float, int]]:
+        """The multiplier, rate and number of each kind of Gaussian step."""
+        count = [(self.count_multiplier, 1.0, 1)] if self.count_multiplier else []
+        return [(self.multiplier, self.rate, self.steps), *count]
 
 
 def checked_epsilon(epsilon: object, name: str = "epsilon") -> float:
@@ -56,20 +69,29 @@ def noise_multiplier(epsilon: float, delta: float) -> float:
 def composed_epsilon(events: Iterable[Event], delta: float) -> float:
     """The epsilon of several releases about the same people.
 
-    Gaussian releases compose exactly into one, whose 1 / m^2 is the sum of theirs.
+    Gaussian releases compose exactly into one, whose 1 / m^2 is the sum of theirs. With DP-SGD
+    among them, this is the upper bound from Opacus's numerical accountant.
 
     >>> round(composed_epsilon([Event(noise_multiplier(1.0, 1e-5))] * 3, 1e-5), 3)
     1.835
     """
     events = list(events)
     for event in events:
-        if event != Event(event.multiplier) or not 0 < event.multiplier < math.inf:
+        sampled = event.kind == DP_SGD and 0 < event.rate <= 1 and event.steps >= 1
+        known = event == Event(event.multiplier) or (sampled and event.neighbors == "add-remove")
+        if not (known and all(0 < part[0] < math.inf for part in event.parts)):
             raise InputError(
-                f"Cannot account for {event}: only Gaussian noise with add-remove neighbors and a "
-                "positive multiplier is known. If a newer eranos recorded it, upgrade."
+                f"Cannot account for {event}: only Gaussian noise and DP-SGD, with add-remove "
+                "neighbors and a positive multiplier, are known. If a newer eranos recorded it, "
+                "upgrade."
             )
     if not events:
         return 0.0
+    if any(event.kind == DP_SGD for event in events):
+        steps = Counter[tuple[float, float]]()
+        for multiplier, rate, count in (part for event in events for part in event.parts):
+            steps[multiplier, rate] += count
+        return _numerical(tuple(sorted((*key, count) for key, count in steps.items())), delta)
     multiplier = 1 / math.hypot(*(1 / event.multiplier for event in events))
     if _delta(0.0, multiplier) <= delta:
         return 0.0
@@ -80,12 +102,41 @@ def remaining_epsilon(
     events: Iterable[Event], budget: float, delta: float, releases: int = 1
 ) -> float:
     """The largest epsilon for more `releases` within the budget, rounded down to four digits."""
-    allowed = noise_multiplier(budget, delta) ** -2
-    left = allowed - math.fsum(event.multiplier**-2 for event in events)
+    events, allowed = list(events), noise_multiplier(budget, delta) ** -2
+    if any(event.kind == DP_SGD for event in events):
+        left, too_much = 0.0, allowed
+        for _ in range(10 * (composed_epsilon(events, delta) < 0.995 * budget)):
+            middle = (left + too_much) / 2
+            fits = composed_epsilon([*events, Event(middle**-0.5)], delta) <= budget
+            left, too_much = (middle, too_much) if fits else (left, middle)
+    else:
+        left = allowed - math.fsum(event.multiplier**-2 for event in events)
     if left < 1e-8 * allowed:
         return 0.0
     epsilon = composed_epsilon([Event((left / releases) ** -0.5)], delta)
     return float(Context(prec=4, rounding=ROUND_FLOOR).create_decimal(epsilon))
+
+
+@lru_cache(maxsize=1024)
+def _numerical(history: tuple[tuple[float, float, int], ...], delta: float) -> float:
+    from opacus.accountants import PRVAccountant
+
+    # Whole-table steps are exactly one step, and the accountant errs less on fewer.
+    whole = math.fsum(count / multiplier**2 for multiplier, rate, count in history if rate == 1)
+    accountant, sampled = PRVAccountant(), [part for part in history if part[1] < 1]
+    if not sampled:
+        return composed_epsilon([Event(whole**-0.5)], delta)
+    accountant.history = sampled + [(whole**-0.5, 1.0, 1) for _ in range(whole > 0)]
+    # The central limit is too low to report, but sets the accountant's error at about 0.5%.
+    spread = whole + sum(n * rate**2 * math.expm1(min(m**-2, 9)) for m, rate, n in sampled)
+    rough = composed_epsilon([Event(spread**-0.5)], delta)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            epsilon = accountant.get_epsilon(delta, eps_error=min(max(rough / 200, 1e-4), 0.3))
+        except RuntimeError:  # it lies beyond the accountant's grid
+            return math.inf
+    return math.inf if math.isnan(epsilon) else max(float(epsilon), 0.0)
 
 
 def _delta(epsilon: float, multiplier: float) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from eranos.display.text import folded
 from eranos.errors import BudgetError, InputError
-from eranos.privacy.accounting import Event, composed_epsilon, remaining_epsilon
+from eranos.privacy.accounting import DP_SGD, Event, composed_epsilon, remaining_epsilon
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Book:
                 f"A release at epsilon {request.epsilon:g} would take the cohort "
                 f"{request.cohort!r} from {self.spent(request.cohort):.4g} to {after:.4g}, past "
                 f"the budget of {self.budget:g} in {name}. Nothing was charged. "
-                + self._remedy(request.cohort)
+                + self._remedy(request.cohort, request.method == DP_SGD)
             )
 
     def largest_fitting(self, cohort: str) -> float:
@@ -101,9 +101,9 @@ class Book:
             return self.budget
         return remaining_epsilon([cost.event for cost in costs], self.budget, costs[0].delta)
 
-    def _remedy(self, cohort: str) -> str:
+    def _remedy(self, cohort: str, training: bool) -> str:
         if largest := self.largest_fitting(cohort):
-            return f"Choose an epsilon of at most {largest:g}."
+            return f"Choose an epsilon of at most {largest:g}{', or a little less' * training}."
         return "The budget is spent: only new people, under a new --cohort, can be released."
 
 

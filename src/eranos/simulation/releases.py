@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from eranos.arrays import Floats
 from eranos.mediator.rounds import interim
-from eranos.messages.release import Anchor, Release
-from eranos.party.statistics import Selection, noised_release, summed
+from eranos.messages.release import Anchor, Release, Update
+from eranos.party.statistics import Selection, labeled, noised_release, summed
 from eranos.privacy.accounting import Event, composed_epsilon, noise_multiplier
 from eranos.privacy.noise import seeded_sampler
 from eranos.study.encoding import Encoding
-from eranos.study.rows import Rows
+from eranos.study.rows import Rows, gathered
+
+if TYPE_CHECKING:
+    from eranos.horizontal.averaging import Averaging
 
 
 def simulated_releases(
@@ -41,6 +46,38 @@ def simulated_releases(
     releases = one_round(1, None)
     between = interim(encoding, releases)
     return releases + one_round(2, between.anchor) if between else releases
+
+
+def simulated_updates(
+    encoding: Encoding,
+    parties: Mapping[str, Rows],
+    epsilons: Mapping[str, float | None],
+    streams: Sequence[np.random.Generator],
+    model: object = None,
+) -> "Averaging":
+    """By DP-SGD, in the study's rounds of federated averaging."""
+    from eranos.horizontal.averaging import averaged
+    from eranos.inference.networks.public import network_for
+    from eranos.party.examples import Examples
+    from eranos.party.training import trained
+    from eranos.party.updates import events_for, round_epsilon
+
+    study, network = encoding.study, network_for(encoding, model)
+    rounds, entropy = study.model.training.rounds, dict(zip(parties, streams, strict=True))
+
+    def train(name: str, index: int, start: Floats, first: Update | None) -> Release:
+        rows = gathered(Selection(study.privacy)([parties[name]]), encoding.size)
+        events, total = events_for(study, epsilons[name], rounds), epsilons[name]
+        update = trained(
+            study, network, Examples.of(rows, encoding), events[index], entropy[name].bytes,
+            start=start, earlier=first,
+        )  # fmt: skip
+        epsilon = total and round_epsilon(study, events, index, total)
+        return labeled(
+            study, update, privacy="simulated", party=name, epsilon=epsilon, round=index + 1
+        )
+
+    return averaged(list(parties), rounds, network._start, train)
 
 
 def _per_round(epsilon: float | None, rounds: int, delta: float) -> float | None:

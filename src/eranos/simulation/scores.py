@@ -7,10 +7,12 @@ import numpy as np
 from scipy.special import xlogy
 
 from eranos.arrays import Floats
+from eranos.party.ensembles import Ensemble
 from eranos.party.outcomes import Outcomes
-from eranos.party.personalize import LinearModel
+from eranos.party.personalize import LinearModel, Model
 from eranos.party.predictions import probabilities, with_spread
 from eranos.study.encoding import Encoding
+from eranos.study.networks import Layers
 from eranos.study.rows import Rows
 from eranos.study.target import TargetType
 
@@ -20,18 +22,26 @@ ERRORS: Mapping[TargetType, str] = {
     "class": "log-loss",
     "count": "Poisson deviance",
 }
-SCORES = {"r2": "R2", "auc": "AUC", "log_loss": "log-loss", "deviance": "Poisson deviance"}
+SCORES = {
+    "accuracy": "accuracy",
+    "r2": "R2",
+    "auc": "AUC",
+    "log_loss": "log-loss",
+    "deviance": "Poisson deviance",
+}
 # The pooled fit's prior variance: next to none, but it keeps separable rows finite.
 _VAGUE = 100.0
 
 
-def error(model: LinearModel, test: Rows, encoding: Encoding) -> float:
+def error(model: Model, test: Rows, encoding: Encoding) -> float:
     """The mean of `ERRORS`. A number is clipped and transformed first."""
     kind = encoding.study.target.type
     if not len(test):
         return math.nan
     if kind == "number":
-        return float(np.mean((test.y - model.mean @ test.x) ** 2)) * encoding.number.scale**2
+        return (
+            float(np.mean((test.y - model.predictive(test.x)[0]) ** 2)) * encoding.number.scale**2
+        )
     if kind == "count":
         expected = with_spread(model, test.x, encoding)[0]
         return float(2 * np.mean(xlogy(test.y, test.y / expected) - test.y + expected))
@@ -42,18 +52,28 @@ def error(model: LinearModel, test: Rows, encoding: Encoding) -> float:
 def scores(theta: Floats, test: Rows, encoding: Encoding) -> dict[str, float]:
     """One set of coefficients on everyone's test rows. The headline score comes first."""
     study, varies = encoding.study, len(np.unique(test.y)) > 1
-    loss = error(LinearModel(theta, 0 * np.outer(theta, theta), 0.0, np.inf), test, encoding)
+    if study.kind == "network":
+        model: Model = Ensemble.of(theta, encoding)
+    else:
+        model = LinearModel(theta, 0 * np.outer(theta, theta), 0.0, np.inf)
+    loss = error(model, test, encoding)
+    if study.kind == "network" and study.target.levels:
+        right = probabilities(model, test.x, encoding).argmax(axis=1) == test.y
+        return {"accuracy": float(right.mean()) if len(test) else math.nan, "log_loss": loss}
     if study.target.type == "number":
         spread = float(test.y.var()) * encoding.number.scale**2 if varies else math.nan
         return {"r2": 1 - loss / spread}
     if study.target.type == "binary":
-        area = {"auc": auc(theta @ test.x, test.y) if varies else math.nan}
+        area = {"auc": auc(model.predictive(test.x)[0], test.y) if varies else math.nan}
         return area | {"log_loss": loss} if study.features else {"log_loss": loss} | area
     return {"deviance" if study.kind == "rate" else "log_loss": loss}
 
 
-def pooled_fit(training: Rows, encoding: Encoding) -> Floats:
-    """Least squares, or all but maximum likelihood."""
+def pooled_fit(training: Rows, encoding: Encoding, start: Floats | None = None) -> Floats:
+    """Least squares, or all but maximum likelihood. A network keeps its prior, around `start`."""
+    if start is not None and encoding.study.kind == "network":
+        spread = encoding.study.model.training.prior_sd
+        return Layers.of(encoding).fitted(training.x, training.y, encoding, start, spread)
     if encoding.study.target.type == "number":
         return np.asarray(np.linalg.lstsq(training.x.T, training.y)[0], dtype=np.float64)
     size = encoding.study.size

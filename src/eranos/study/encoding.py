@@ -9,6 +9,7 @@ from scipy.linalg import block_diag, helmert
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Gaussian
+from eranos.errors import InputError
 from eranos.privacy import noise
 from eranos.privacy.accounting import noise_multiplier
 from eranos.study import vectors
@@ -73,12 +74,18 @@ class Encoding:
 
     @cached_property
     def prior(self) -> Gaussian:
+        if (study := self.study).kind == "network":
+            return Gaussian(
+                np.zeros(study.size), study.model.training.prior_sd**2 * np.eye(study.size)
+            )
         covariance = self._declared("prior_intercept_variance", "prior_slope_variance")
         return Gaussian(np.zeros(len(covariance)), covariance)
 
     @cached_property
     def offset(self) -> Floats:
         """The covariance of a party's own coefficients around the shared ones."""
+        if self.study.kind == "network":
+            return 0 * self.prior.covariance
         return self._declared("offset_intercept_variance", "offset_slope_variance")
 
     @cached_property
@@ -100,6 +107,10 @@ class Encoding:
                 return vectors.shares(self.study.outputs + 1)
             case "rate":
                 return vectors.rate(self.study)
+            case "network":
+                raise InputError(
+                    "The study's model has no sufficient statistics. Use the method 'dp-sgd'."
+                )
 
     @property
     def squared_radius(self) -> float:

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from eranos.study.records import Count, Name, Number, Record
 
@@ -48,6 +48,25 @@ class Basis(Record):
         return self
 
 
+class Training(Record):
+    """DP-SGD, and how its updates are read. None of it depends on a party's row count."""
+
+    steps: Annotated[Count, Field(le=100_000)] = 100
+    rate: Annotated[Number, Field(ge=1e-4, le=1)] = 0.1
+    clip: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
+    learning_rate: Annotated[Number, Field(ge=1e-6, le=100)] = 0.3
+    rounds: Count = 1
+    probes: Annotated[Count, Field(ge=10, le=2000)] = 300
+    rank: Annotated[Count, Field(le=1000)] = 400
+    prior_sd: Annotated[Number, Field(ge=1e-3, le=100)] = 0.4
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.steps % self.rounds:
+            raise ValueError("must have steps that its rounds can share equally")
+        return self
+
+
 class Model(Record):
     """Variances are in units of a number's declared scale, or of log odds or log rates.
 
@@ -64,3 +83,7 @@ class Model(Record):
     offset_slope_variance: OffsetVariance | None = None
     offset_noise_spread: Annotated[Number, Field(ge=0, le=0.5)] = 0.2
     terms: tuple[Basis, ...] = ()
+    hidden: Annotated[tuple[Count, ...], Field(max_length=8)] = ()
+    module: StrictBool = False
+    public: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    training: Training = Training()

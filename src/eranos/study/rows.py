@@ -36,6 +36,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def count(self) -> int:
+        return len(self)
+
     def where(self, keep: Bools) -> "Rows":
         if keep.all():
             return self

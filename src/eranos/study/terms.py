@@ -3,6 +3,7 @@
 import math
 import tomllib
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, ValidationError, WrapValidator, model_validator
@@ -22,7 +23,7 @@ MAX_COEFFICIENTS = 1000
 # Importance sampling fails in more dimensions than this, and NUTS takes hours.
 MAX_SAMPLED_COEFFICIENTS = 40
 
-Kind = Literal["linear", "logistic", "mean", "shares", "rate"]
+Kind = Literal["linear", "logistic", "mean", "shares", "rate", "network"]
 Valuation = Literal[
     "shapley",
     "banzhaf",
@@ -138,12 +139,13 @@ class Study(Record):
                     "features and the privacy unit must all differ"
                 )
             seen[key] = name
-        if self.features and self.target.type in ("class", "count"):
+        if self.features and self.target.type == "count":
             raise ValueError(
                 f'has features, but a target of type "{self.target.type}" takes none; remove '
                 "them, or recode the target as binary or as a number"
             )
         self._check_terms()
+        self._check_network()
         if self.size > MAX_COEFFICIENTS:
             raise ValueError(
                 f"has {self.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}"
@@ -172,6 +174,20 @@ class Study(Record):
                         "any transform"
                     )
 
+    def _check_network(self) -> None:
+        model = self.model
+        if model.module and (self.features or model.hidden or not model.public):
+            raise ValueError(
+                "has module = true, which needs public, the network's fingerprint, and takes no "
+                "features or hidden layers"
+            )
+        if model.hidden and not self.features:
+            raise ValueError("has hidden layers, and no features to feed them")
+        if self.kind == "network" and self.rewards.publish:
+            raise ValueError("has publish = true, and a network has no table of coefficients")
+        if self.kind == "network" and (obstacle := training_obstacle(self)):
+            raise ValueError(f"has a model that only DP-SGD can fit, and DP-SGD {obstacle}")
+
     def _check_inference(self) -> None:
         model, rewards = self.model, self.rewards
         if model.rounds > 1 and self.kind != "logistic":
@@ -191,6 +207,8 @@ class Study(Record):
     @property
     def kind(self) -> Kind:
         """Which model the target and the features call for."""
+        if self.model.module or self.model.hidden or (self.features and self.target.levels):
+            return "network"
         if self.features:
             return "linear" if self.target.type == "number" else "logistic"
         if self.target.type == "number":
@@ -204,9 +222,22 @@ class Study(Record):
 
     @property
     def size(self) -> int:
-        """How many coefficients the model has."""
+        """How many coefficients the model has. For a network, how many directions are valued."""
+        if self.kind != "network":
+            return self.outputs * self.widths[0]
+        rank = self.model.training.rank
+        return rank if self.model.module else min(rank, self.weight_count)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The inputs with their constant, any hidden layers, and the outputs that DP-SGD trains."""
         features = sum(feature.width for feature in self.features.values())
-        return self.outputs * (1 + features + sum(map(self._width, self.model.terms)))
+        inputs = 1 + features + sum(map(self._width, self.model.terms))
+        return inputs, *self.model.hidden, len(self.target.levels or [0])
+
+    @property
+    def weight_count(self) -> int:
+        return sum(a * b for a, b in pairwise(self.widths)) + sum(self.widths[2:])
 
     def _width(self, basis: Basis) -> int:
         if basis.knots:
@@ -310,6 +341,8 @@ def amendments(agreed: Mapping[str, Scalar], study: Study) -> list[str]:
 
 def sampling_obstacle(study: Study) -> str | None:
     """Why the full and mcmc tiers cannot take this study's model, as the end of a sentence."""
+    if study.kind == "network":
+        return "is for a regression, and the study has a network"
     if not study.features:
         return "is for a regression on features; without any, the default needs no sampler"
     if study.size > MAX_SAMPLED_COEFFICIENTS:
@@ -317,6 +350,15 @@ def sampling_obstacle(study: Study) -> str | None:
     if study.kind == "linear" and not study.model.noise_spread:
         return "learns the noise variance, and so needs a noise_spread above 0"
     return None
+
+
+def training_obstacle(study: Study) -> str | None:
+    """Why DP-SGD cannot be used in this study, as the end of a sentence."""
+    if study.target.type == "count" or not (study.features or study.model.module):
+        return "needs features, and a target that is a number, binary or a class"
+    if study.model.inference != "gaussian" or study.model.rounds > 1:
+        return 'takes only inference = "gaussian", and no refining round'
+    return 'takes no control = "noise"' if study.rewards.control == "noise" else None
 
 
 def checked_study(study: object) -> Study:

@@ -1,0 +1,147 @@
+"""DP-SGD updates: their calibration, their accuracy on digits, and the trainer's speed.
+
+python benchmarks/updates.py [calibration] [digits] [sizes] [speed]
+"""
+
+import copy
+import os
+import sys
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+import torch
+from opacus import PrivacyEngine
+from sklearn.datasets import load_digits
+
+import eranos
+from calibration import logistic
+from eranos.horizontal.averaging import Averaging
+from eranos.mediator.appraisal import appraise
+from eranos.mediator.paying import paid
+from eranos.party.examples import Examples
+from eranos.party.training import trained
+from eranos.party.updates import events_for
+from eranos.simulation.releases import simulated_updates
+from eranos.simulation.scores import scores
+from eranos.study.encoding import Encoding
+from eranos.study.rows import RowReader, gathered
+from worlds import drawn_rows, drawn_truth
+
+
+def updates(encoding, parties, epsilon, rng, network=None) -> Averaging:
+    named = {f"party {number}": rows for number, rows in enumerate(parties, 1)}
+    epsilons = dict.fromkeys(named, epsilon)
+    return simulated_updates(encoding, named, epsilons, rng.spawn(len(named)), network)
+
+
+def standardized(encoding, epsilon, trials, rows=(500, 500, 500)) -> tuple[np.ndarray, float]:
+    """The truth's distances from the posterior, in its standard deviations, and the mean total."""
+    distances, totals = [], []
+    for trial in range(trials):
+        rng = np.random.default_rng(trial)
+        truth = drawn_truth(encoding, rng)
+        parties = [drawn_rows(encoding, *truth, count, rng) for count in rows]
+        appraisal = appraise(encoding, updates(encoding, parties, epsilon, rng).releases)
+        belief = appraisal.grand_posterior
+        distances.append(abs(belief.mean - truth[0]) / np.sqrt(belief.covariance.diagonal()))
+        totals.append(appraisal.total)
+    return np.array(distances), float(np.mean(totals))
+
+
+def calibration() -> None:
+    for epsilon in (0.01, 0.1, 1, 8):
+        distances, total = standardized(logistic(1), epsilon, 100)
+        print(f"epsilon {epsilon}: coverage {np.mean(distances < 1.645):.3f}, {total:.2f} nats")
+
+
+def digit_world(seed: int, sizes):
+    """250 public images, of which 30 are labelled. What the parties do not hold is for testing."""
+    images, labels = load_digits(return_X_y=True)
+    order = np.random.default_rng(seed).permutation(len(labels))
+    frame = pd.DataFrame(images[order]).add_prefix("p").assign(digit=labels[order])
+    features = {name: {"range": [0, 16], "center": 5, "scale": 8} for name in frame.columns[:-1]}
+    target = {"column": "digit", "type": "class", "levels": list(range(10))}
+    terms = {"name": "digits", "target": target, "features": features, "model": {"hidden": [16]}}
+    public = frame[:250].assign(digit=frame.digit[:250].where(np.arange(250) < 30))
+    study, network = eranos.prepare(eranos.Study.from_dict(terms), public, fit_start=True)
+    encoding = Encoding.of(study)
+    rows = gathered(RowReader(encoding, frame[250:]), encoding.size)
+    owner = np.searchsorted(np.cumsum(sizes), np.arange(len(rows)), "right")
+    *parties, test = (rows.where(owner == index) for index in range(len(sizes) + 1))
+    return encoding, network, parties, test
+
+
+def digits(seeds=range(10), epsilons=(1, 3, 8)) -> None:
+    for epsilon in epsilons:
+        runs = []
+        for seed in seeds:
+            encoding, network, parties, test = digit_world(seed, [300] * 4)
+            made = updates(encoding, parties, epsilon, np.random.default_rng(seed), network)
+            appraisal = appraise(encoding, made.releases, network)
+            weights = *made.weights, appraisal.reader.weights(appraisal.grand_posterior.mean)
+            runs.append(
+                [*(scores(w, test, encoding)["accuracy"] for w in weights), appraisal.total]
+            )
+        text = "start {:.3f}, one-shot FedAvg {:.3f}, posterior {:.3f}; {:.1f} nats"
+        print(f"digits at epsilon {epsilon}:", text.format(*np.mean(runs, axis=0)), flush=True)
+
+
+def sizes(seeds=range(10)) -> np.ndarray:
+    runs = []
+    for seed in seeds:
+        encoding, network, parties, test = digit_world(seed, [75, 150, 300, 600])
+        releases = updates(encoding, parties, 3, np.random.default_rng(seed), network).releases
+        settlement = paid(appraise(encoding, releases, network), releases, None, f"{seed:064x}")
+        single = [
+            np.mean([scores(draw, test, encoding)["accuracy"] for draw in reward.draws])
+            for reward in settlement.rewards.values()
+        ]
+        runs.append([settlement.values.shares, single])
+    shares, single = means = np.mean(runs, axis=0)
+    print("75, 150, 300 and 600 rows: shares", shares.round(3), "one draw", single.round(3))
+    return means
+
+
+def speed() -> None:
+    """100 steps at a rate of 0.1. Both sides are given their noise multiplier."""
+    for rows, hidden in ((300, 16), (5000, 128)):
+        x, y = torch.randn(rows, 64), torch.randint(10, (rows,))
+        layers = torch.nn.Linear(64, hidden), torch.nn.Tanh(), torch.nn.Linear(hidden, 10)
+        network = eranos.Network(torch.nn.Sequential(*layers), x[:20])
+        target = {"column": "y", "type": "class", "levels": list(range(10))}
+        model = {"module": True, "public": network.fingerprint}
+        study = eranos.Study.from_dict({"name": "speed", "target": target, "model": model})
+        (event,), examples = events_for(study, 3), Examples(x, y.float(), np.arange(rows))
+        times = []
+        for _ in range(5):
+            start = time.perf_counter()
+            trained(study, network, examples, event, os.urandom)
+            middle = time.perf_counter()
+            plain_opacus(network, x, y, event.multiplier)
+            times.append([middle - start, time.perf_counter() - middle])
+        ours, theirs = np.median(times, axis=0)
+        print(f"{rows} rows, {hidden} hidden: {ours:.2f} s, {ours / theirs:.2f} times Opacus's")
+
+
+def plain_opacus(network, x, y, multiplier) -> None:
+
+    module = copy.deepcopy(network._module).train()
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), len(x) // 10)
+    with warnings.catch_warnings(action="ignore"):
+        module, optimizer, loader = PrivacyEngine().make_private(
+            module=module, optimizer=torch.optim.SGD(module.parameters(), 0.3), data_loader=loader,
+            noise_multiplier=multiplier, max_grad_norm=1,
+        )  # fmt: skip
+        for _ in range(10):
+            for inputs, targets in loader:
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(module(inputs), targets).backward()
+                optimizer.step()
+
+
+if __name__ == "__main__":
+    for part in (speed, calibration, digits, sizes):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()

@@ -1,0 +1,171 @@
+"""What an update says about the weights.
+
+An update gives the run's mean clipped gradient exactly, but for the noise. On any input, that
+gradient's expectation is linear in the true chances of each outcome. The probes stand in for the
+party's inputs, and the chances are linearized around the party's own posterior.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from eranos.arrays import Floats
+from eranos.bayes.gaussian import Evidence
+from eranos.inference.networks.modules import jacobians, per_row
+from eranos.inference.networks.network import Network
+from eranos.messages.release import Update
+from eranos.study.encoding import Encoding
+
+_PASSES, _DAMPING, _DRAWS = 4, 0.7, 64
+# A party's inputs differ from the probes. A regression allows for as much as a sample of so many.
+_LIKE_PROBES = 30
+# A number's outcomes, in units of its scale, and the least variance that so coarse a grid can hold.
+_GRID, _LEAST_VARIANCE = np.linspace(-5, 5, 41), 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """The weights are the start plus `basis` times the coefficients that the evidence is about."""
+
+    encoding: Encoding
+    network: Network
+
+    @cached_property
+    def basis(self) -> Floats:
+        """A regression's own coefficients, or the directions that matter most on the probes."""
+        study, start = self.encoding.study, self.network._start
+        if study.kind != "network":
+            return np.eye(len(start))
+        with per_row(self.network._module) as module:
+            outputs, slopes = jacobians(module, start, self.network._probes)
+        scores, chances = self._scores(outputs.shape[1]), self._chances(outputs)
+        apart = scores - (chances @ scores)[:, None]
+        spectrum, axes = np.linalg.eigh(np.einsum("my,myc,myd->mcd", chances, apart, apart))
+        roots = torch.tensor(axes * np.sqrt(spectrum.clip(0))[:, None]).float()
+        # The Fisher matrix is this times its transpose.
+        factor = (roots.mT @ slopes).flatten(0, 1)
+        directions = _leading(factor, study.size)
+        return np.pad(directions, ((0, 0), (0, study.size - directions.shape[1])))
+
+    def weights(self, coefficients: Floats) -> Floats:
+        return self.network._start + coefficients @ self.basis.T
+
+    def evidence(self, updates: Sequence[Update]) -> Evidence:
+        """From all the runs on one cohort. They read the same rows, so their gradients pool."""
+        encoding, training, size = (
+            self.encoding,
+            self.encoding.study.model.training,
+            self.encoding.study.size,
+        )
+        noises = np.array(
+            [(u.multiplier * training.clip / u.divisor) ** 2 / u.steps for u in updates]
+        )
+        shares = softmax(-np.log(noises + 1e-300))
+        means = [-(u.change / training.learning_rate / u.steps) @ self.basis for u in updates]
+        observed, count = shares @ means, max(updates[0].noisy_count, 1)
+        batches = (
+            (1 - training.rate) / training.rate * float(shares**2 @ [1 / u.steps for u in updates])
+        )
+        doubt = (updates[0].count_multiplier / count) ** 2
+        mean, precision, shift = np.zeros(size), np.zeros((size, size)), np.zeros(size)
+        draws = np.random.RandomState(0).normal(size=(_DRAWS // 2, size))
+        with per_row(self.network._module) as module:
+            gradients: Any = sum(
+                share / len(update.checkpoints) * self._clipped(module, weights)
+                for share, update in zip(shares, updates, strict=True)
+                for weights in update.checkpoints
+            )
+            for done in range(_PASSES):
+                root = np.linalg.cholesky(np.linalg.inv(encoding.own_precision + precision))
+                moves = np.vstack([draws, -draws]) @ root.T
+                expected, slope, spread = self._linearized(
+                    module, gradients, mean, moves, (1 + batches) / count, doubt
+                )
+                gain = np.linalg.solve(
+                    spread + (shares**2 @ noises + 1e-12) * np.eye(size), slope
+                ).T
+                step = _DAMPING if done else 1
+                precision += step * (gain @ slope - precision)
+                shift += step * (gain @ (observed - expected + slope @ mean) - shift)
+                mean[:] = np.linalg.solve(encoding.own_precision + precision, shift)
+        return Evidence((precision + precision.T) / 2, shift)
+
+    def _linearized(
+        self,
+        module: object,
+        gradients: Floats,
+        mean: Floats,
+        moves: Floats,
+        sampling: float,
+        doubt: float,
+    ) -> tuple[Floats, Floats, Floats]:
+        """The mean gradient's expectation, its slope, and its covariance but for the noise."""
+        outputs, slopes = self._projected(module, self.weights(mean))[:2]
+        count, scores = len(outputs), self._scores(outputs.shape[1])
+        chances = self._chances(outputs + np.tensordot(moves, slopes, (1, 2)))
+        average, flat = chances.mean(axis=0), gradients.reshape(-1, len(mean))
+        drawn = chances.reshape(len(moves), -1) @ flat / count
+        expected = drawn.mean(axis=0)
+        # How each outcome's chance moves with each output, averaged over the draws.
+        response = average[..., None] * scores - np.einsum(
+            "smy,smc->myc", chances, chances @ scores
+        ) / len(moves)
+        slope = flat.T @ (response @ slopes).reshape(flat.shape) / count
+        missed, probes = drawn - expected - moves @ slope.T, np.arange(count)
+        by_probe = np.einsum("my,myk->mk", chances[probes % len(moves), probes], gradients)
+        unlike = 1 / count + (self.encoding.study.kind != "network") / _LIKE_PROBES
+        spread = sampling * (flat.T * average.ravel()) @ flat / count
+        spread += unlike * by_probe.T @ by_probe / count
+        # The divisor was a noisy count, which scales the whole gradient.
+        return expected, slope, spread + (missed.T @ missed + doubt * drawn.T @ drawn) / len(moves)
+
+    def _clipped(self, module: object, weights: Floats) -> Floats:
+        """For each probe and outcome, the gradient as training would clip it, in the basis."""
+        outputs, slopes, lengths = self._projected(module, weights)
+        if self.encoding.study.target.type == "number":
+            pulls = outputs[:, None] - _GRID[:, None]
+        else:
+            scores = self._scores(outputs.shape[1])
+            pulls = (self._chances(outputs) @ scores)[:, None] - scores
+        norms = np.sqrt(np.sum(pulls @ lengths * pulls, axis=2, keepdims=True).clip(1e-30))
+        return np.asarray(
+            pulls * np.minimum(self.encoding.study.model.training.clip / norms, 1) @ slopes
+        )
+
+    def _projected(self, module: object, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """The outputs, their slopes in the basis, and the products of their whole slopes."""
+        outputs, slopes = jacobians(module, weights, self.network._probes)
+        along = slopes @ torch.tensor(self.basis).float()
+        return outputs, along.double().numpy(), (slopes @ slopes.mT).double().numpy()
+
+    def _scores(self, width: int) -> Floats:
+        """A row for each outcome: how its log chance grows with each output."""
+        if self.encoding.study.target.type == "number":
+            return _GRID[:, None] / self._variance
+        return np.eye(max(width, 2))[:, -width:]
+
+    def _chances(self, outputs: Floats) -> Floats:
+        logs = outputs @ self._scores(outputs.shape[-1]).T
+        if self.encoding.study.target.type == "number":
+            logs -= _GRID**2 / 2 / self._variance
+        return np.asarray(softmax(logs, axis=-1))
+
+    @property
+    def _variance(self) -> float:
+        return max(self.encoding.study.model.noise_variance, _LEAST_VARIANCE)
+
+
+def _leading(factor: torch.Tensor, most: int) -> Floats:
+    """The leading right singular vectors, through the smaller of the two Gram matrices."""
+    wide = factor.shape[0] < factor.shape[1]
+    spectrum, vectors = torch.linalg.eigh(
+        (factor @ factor.T if wide else factor.T @ factor).double()
+    )
+    kept = vectors[:, spectrum > 1e-6 * spectrum[-1]].flip(1)[:, :most]
+    directions = (factor.T @ kept.float()).double() if wide else kept
+    return np.asarray(directions / directions.norm(dim=0))

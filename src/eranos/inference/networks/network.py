@@ -1,0 +1,138 @@
+"""What everyone knows before training: a module, its starting weights and public probes."""
+
+import copy
+import hashlib
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load as from_safetensors
+from safetensors.torch import save as to_safetensors
+
+from eranos.arrays import Floats
+from eranos.errors import InputError
+from eranos.files import PathLike, read_bytes, write_bytes
+from eranos.inference.networks.modules import check_private, load_weights, outputs_of, weights_of
+from eranos.messages.reward import Reward, checked_reward
+
+FORMAT = "1"
+_PROBES = "eranos.probes"
+# A reward holds every trainable weight of each draw, as JSON.
+_FEWEST_PROBES, MOST_WEIGHTS = 10, 50_000
+
+
+class Network:
+    """A torch module at its public starting point, and `probes`: public inputs, with no labels.
+
+    The module is copied. Its parameters with `requires_grad` are trained, and the rest stay frozen.
+    The mediator learns from the probes how a gradient depends on the truth, so a few hundred should
+    resemble the parties' inputs. A study names the network by its `fingerprint`.
+    """
+
+    def __init__(self, module: Any, probes: Any) -> None:
+        if not isinstance(module, torch.nn.Module):
+            raise InputError(f"The module is a {type(module).__name__}. Give a torch.nn.Module.")
+        self._module = copy.deepcopy(module).cpu().train(False)
+        self._probes = self._inputs(probes).clone()
+        if len(self._probes) < _FEWEST_PROBES or not self._probes.isfinite().all():
+            raise InputError(
+                f"There are {len(self._probes)} probes, or some hold NaN. Give at least "
+                f"{_FEWEST_PROBES} finite ones, and better 300."
+            )
+        count = sum(p.numel() for p in self._module.parameters() if p.requires_grad)
+        if count > MOST_WEIGHTS:
+            raise InputError(
+                f"The module has {count:,} trainable weights, and the limit is {MOST_WEIGHTS:,}. "
+                "Freeze more of it, and train a head or an adapter."
+            )
+        check_private(self._module, self._probes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the probes, of every weight and of which are trained, but not of the code."""
+        trained = {name for name, p in self._module.named_parameters() if p.requires_grad}
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self._tensors().items()):
+            digest.update(f"{name} {name in trained} {list(tensor.shape)}".encode())
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
+        return digest.hexdigest()
+
+    def save(self, path: PathLike) -> None:
+        """Write the weights and the probes as safetensors."""
+        write_bytes(path, to_safetensors(self._tensors(), {"format": "pt", "eranos": FORMAT}))
+
+    @classmethod
+    def load(cls, path: PathLike, module: Any) -> "Network":
+        """Read a saved network into a copy of `module`, which must be built in the same way."""
+        module = copy.deepcopy(module)
+        try:
+            tensors = from_safetensors(read_bytes(path))
+            probes = tensors.pop(_PROBES)
+            module.load_state_dict(tensors)
+        except (KeyError, RuntimeError, SafetensorError):
+            raise InputError(
+                f"{path} does not hold this model's starting point and probes. Give the file that "
+                "`eranos prepare` or Network.save wrote for this study."
+            ) from None
+        return cls(module, probes)
+
+    def module(self, reward: Reward, draw: int | None = None) -> Any:
+        """A copy of the module with the mean of a reward's draws, or with one of them."""
+        draws, module = self._draws(reward), copy.deepcopy(self._module)
+        load_weights(module, draws.mean(axis=0) if draw is None else draws[draw])
+        return module
+
+    def predict(self, reward: Reward, x: Any) -> Floats:
+        """Average the draws' predictions: a column of chances for each class, or a number."""
+        from eranos.study.encoding import Encoding
+
+        module, x, total = self.module(reward), self._inputs(x), 0
+        number = reward.study.target.type == "number"
+        with torch.no_grad():
+            for draw in reward.draws:
+                load_weights(module, draw)
+                outputs = torch.cat([outputs_of(module, some) for some in x.split(256)]).double()
+                if not number and outputs.shape[1] == 1:
+                    outputs = torch.cat([0 * outputs, outputs], dim=1)
+                total += outputs[:, 0] if number else outputs.softmax(dim=1)
+        mean = np.asarray(total) / len(reward.draws)
+        return Encoding.of(reward.study).number.in_own_units(mean) if number else mean
+
+    @property
+    def _start(self) -> Floats:
+        return weights_of(self._module)
+
+    def _draws(self, reward: Reward) -> Floats:
+        if checked_reward(reward).study.model.public != self.fingerprint:
+            raise InputError(
+                "The reward is for another network. Load the one that its study names."
+            )
+        return reward.draws
+
+    def _inputs(self, x: Any) -> Any:
+        """Decimals take the module's own precision. Whole numbers, such as tokens, stay."""
+        try:
+            tensor = x.detach().cpu() if torch.is_tensor(x) else torch.tensor(np.asarray(x))
+        except (TypeError, ValueError):
+            raise InputError("The inputs are not one array of numbers. Give a tensor.") from None
+        kinds = [p.dtype for p in self._module.parameters() if p.is_floating_point()]
+        return tensor.to(kinds[0]) if kinds and tensor.is_floating_point() else tensor
+
+    def _tensors(self) -> dict[str, Any]:
+        tensors = {**self._module.state_dict(), _PROBES: self._probes}
+        return {name: tensor.detach().contiguous().clone() for name, tensor in tensors.items()}
+
+
+def layered(widths: tuple[int, ...], weights: Floats) -> Any:
+    """The torch form of `study.networks.Layers`."""
+    layers: list[Any] = []
+    for before, after in pairwise(widths):
+        # Uninitialized, which leaves torch's global generator alone.
+        linear = torch.nn.utils.skip_init(torch.nn.Linear, before, after, bias=bool(layers))
+        layers += [linear, torch.nn.Tanh()]
+    module = torch.nn.Sequential(*layers[:-1])
+    load_weights(module, weights)
+    return module

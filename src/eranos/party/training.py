@@ -1,0 +1,136 @@
+"""DP-SGD. Opacus computes and clips the gradients; the batches, noise and divisor are ours."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from opacus.optimizers import DPOptimizer
+
+from eranos.arrays import Floats, Ints
+from eranos.errors import InputError
+from eranos.inference.networks.modules import load_weights, per_row, row_gradients, trainable
+from eranos.inference.networks.network import Network
+from eranos.messages.release import Update
+from eranos.party.examples import Examples
+from eranos.privacy.accounting import Event
+from eranos.privacy.sampling import Entropy, noised, poisson
+from eranos.study.terms import Study
+
+_CHECKPOINTS = 5
+# Gradients are clipped this much inside the bound, for float32 and the grid's rounding.
+_MARGIN = 1 - 1e-3
+# The most rows in one backward pass, and the most numbers in their gradients.
+_ROWS, _NUMBERS = 2048, 2**25
+
+
+def trained(
+    study: Study,
+    network: Network,
+    examples: Examples,
+    event: Event,
+    entropy: Entropy,
+    *,
+    start: Floats | None = None,
+    earlier: Update | None = None,
+    device: str | None = None,
+    show: Callable[[int, int], None] = lambda done, total: None,
+) -> Update:
+    """Run the steps of `event`. A later round reuses the count that the `earlier` one paid for."""
+    training, start = study.model.training, network._start if start is None else start
+    count_multiplier = earlier.count_multiplier if earlier else event.count_multiplier or 0.0
+    exact = np.array([float(examples.count)])
+    count = (
+        earlier.noisy_count if earlier else float(noised(exact, 1, count_multiplier, entropy)[0])
+    )
+    divisor = event.rate * max(count, 2 * count_multiplier, 1)
+    parts = max(min(_CHECKPOINTS * event.steps // training.steps, event.steps), 1)
+    stages = np.arange(event.steps) * parts // event.steps
+    weights, checkpoints = start.copy(), np.zeros((parts, len(start)))
+    with per_row(network._module, checked_device(device)) as module:
+        summed = clipped_sum(study, module, examples)
+        for step, stage in enumerate(stages):
+            checkpoints[stage] += weights
+            load_weights(module, weights)
+            # An empty batch is a step like any other.
+            rows = np.flatnonzero(poisson(examples.count, event.rate, entropy)[examples.units])
+            gradient = noised(summed(rows), training.clip, event.multiplier, entropy)
+            weights -= training.learning_rate / divisor * gradient
+            show(step + 1, event.steps)
+    return Update(
+        multiplier=event.multiplier,
+        steps=event.steps,
+        count_multiplier=count_multiplier,
+        counted=earlier is None,
+        noisy_count=count,
+        divisor=divisor,
+        path=np.vstack([checkpoints / np.bincount(stages)[:, None], weights - start]),
+    )
+
+
+def clipped_sum(study: Study, module: Any, examples: Examples) -> Callable[[Ints], Floats]:
+    """From some whole units' rows to the sum of each unit's clipped mean gradient."""
+    parameters = trainable(module)
+    device, size = parameters[0].device, sum(parameter.numel() for parameter in parameters)
+    optimizer = DPOptimizer(
+        torch.optim.SGD(parameters),
+        noise_multiplier=0,
+        max_grad_norm=_MARGIN * study.model.training.clip,
+        expected_batch_size=None,
+        loss_reduction="sum",
+    )
+    most = min(_ROWS, math.ceil(_NUMBERS / size))
+
+    def accumulate(rows: Ints) -> Floats:
+        x, y = examples.x[rows].to(device), examples.y[rows].to(device)
+        gradients = row_gradients(module, x, lambda outputs: _losses(study, outputs, y))
+        if study.privacy.unit:
+            gradients = _by_person(gradients, examples.units[rows])
+        # One NaN spreads to every weight, and would show that its row was in the batch.
+        if np.isfinite(total := clipped(gradients)).all():
+            return total
+        return clipped([gradient.nan_to_num(0, 0, 0) for gradient in gradients])
+
+    def clipped(gradients: list[Any]) -> Floats:
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad_sample, parameter.summed_grad = gradient, None
+        optimizer.clip_and_accumulate()
+        return np.asarray(torch.cat([p.summed_grad.reshape(-1) for p in parameters]).cpu(), float)
+
+    def summed(rows: Ints) -> Floats:
+        # Cuts fall between units, so that a person is clipped once.
+        units = examples.units[rows]
+        pieces = np.split(rows, np.searchsorted(units, units[most::most]))
+        return sum((accumulate(piece) for piece in pieces if len(piece)), np.zeros(size))
+
+    return summed
+
+
+def checked_device(device: str | None) -> str | None:
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"torch cannot use the device {device!r}: {str(error).splitlines()[0]:.100}. Name "
+            "another, or leave it out."
+        ) from None
+    return device
+
+
+def _losses(study: Study, outputs: Any, y: Any) -> Any:
+    if study.target.type == "number":
+        return (outputs[:, 0] - y) ** 2 / 2
+    if outputs.shape[1] == 1:
+        return torch.nn.functional.softplus((1 - 2 * y) * outputs[:, 0])
+    return torch.nn.functional.cross_entropy(outputs, y.long(), reduction="none")
+
+
+def _by_person(gradients: list[Any], units: Ints) -> list[Any]:
+    _, people, counts = np.unique(units, return_inverse=True, return_counts=True)
+    index, means = torch.tensor(people, device=gradients[0].device), []
+    for gradient in gradients:
+        shares = gradient.new_tensor(1 / counts[people]).view(-1, *[1] * (gradient.ndim - 1))
+        total = gradient.new_zeros(len(counts), *gradient.shape[1:])
+        means.append(total.index_add_(0, index, gradient * shares))
+    return means
