@@ -96,6 +96,44 @@ class Centered(torch.nn.Linear):
         return super().forward(x - x.mean(dim=0))
 
 
+class Wrapped(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.layer, self.function = torch.nn.Linear(4, 3), function
+
+    def forward(self, x):
+        return self.function(self.layer, x)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda layer, x: layer(x / x.max()), "depends on the other rows"),
+        (lambda layer, x: layer(x) + x @ layer.weight.T, "not autograd's"),
+        (lambda layer, x: layer(x).squeeze().softmax(dim=1), "even one"),
+        (lambda layer, x: (layer(x),), "one tensor"),
+        (lambda layer, x: (layer.bias.data.add_(x.sum()), layer(x))[1], "changes its own weights"),
+    ],
+)
+def test_modules_that_clipping_cannot_bound(function, message):
+    probes = torch.rand(20, 4, generator=torch.Generator().manual_seed(0))
+    probes[:, 0] = 1
+    with pytest.raises(InputError, match=message):
+        eranos.Network(Wrapped(function), probes)
+
+
+def test_an_embedding_that_would_remember_its_tokens_is_refused():
+    def network(**options):
+        layers = torch.nn.Embedding(20, 2, **options), torch.nn.ReLU(inplace=True)
+        module = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(8, 2))
+        return eranos.Network(module, torch.arange(80).view(20, 4) % 10)
+
+    with pytest.raises(InputError, match="max_norm"):
+        network(max_norm=100.0)
+    with pytest.raises(InputError, match="same type"):
+        network()._like_probes(torch.rand(5, 4))
+
+
 def test_modules_that_mix_rows_are_refused():
     normalized = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 3))
     with pytest.raises(InputError, match="BatchNorm.*GroupNorm"):
@@ -153,7 +191,13 @@ def test_releases_share_no_noise_and_nothing_else_depends_on_the_rows(tmp_path):
     noisy = [[file["update"].pop(k) for k in ("path", "noisy_count", "divisor")] for file in files]
     assert (noisy[0][0] != noisy[1][0], noisy[0][1] != noisy[1][1]) == (True, True)
     assert all(file == files[0] for file in files)
-    assert set(files[0]["update"]) == {"multiplier", "steps", "count_multiplier", "counted"}
+    assert set(files[0]["update"]) == {
+        "multiplier",
+        "steps",
+        "count_multiplier",
+        "counted",
+        "start",
+    }
 
 
 def reference(events):
@@ -193,6 +237,7 @@ def test_one_ledger_composes_both_methods_and_refuses_before_reading(tmp_path):
         ({"model": None}, "names a public network"),
         ({"model": own("binary")[1]}, "not the one that the study names"),
         ({"data": (torch.zeros(5, 3), [0] * 5)}, "probes' shape"),
+        ({"data": (torch.zeros(5, 4), None)}, "of one length"),
         ({"data": torch.zeros(5, 4)}, r"\(inputs, targets\)"),
         ({"epsilon": eranos.Renyi(2, 1)}, "finite epsilon"),
         ({"epsilon": 1e-4}, "from 0.005"),

@@ -137,7 +137,10 @@ def test_federated_averaging_spends_each_total_once(tmp_path):
     assert ledgers["a"].spent == 0
     run = horizontal.federated_averaging(study, data, epsilon=totals, ledgers=ledgers)
     assert (len(run.releases), run.weights.shape) == (10, (6, study.size))
-    again = horizontal.federated_averaging(study, data, epsilon=totals, ledgers=ledgers)
+    with pytest.warns(eranos.EranosWarning, match="reused"):
+        again = horizontal.federated_averaging(study, data, epsilon=totals, ledgers=ledgers)
+    with pytest.raises(InputError, match="round 2 of a run with other parties"):
+        quietly(horizontal.federated_averaging, study, {"a": data["a"]}, epsilon=1, ledgers=ledgers)
     assert again.releases == run.releases
     settlement = eranos.settle(study, run.releases)
     for name, total in totals.items():

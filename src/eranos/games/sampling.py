@@ -75,13 +75,14 @@ def sampled(sampler: Sampler, evaluator: Evaluator, limit: int) -> Estimate | No
             f"{sampler.least:,} for these {evaluator.count:,} players. Raise it to that, or to "
             f"2^{evaluator.count} for the exact answer."
         )
-    tally.expected = limit
     wave = sampler.least if tally.max_seconds or target else limit
     if target and not tally.max_seconds:
         # An error that is judged from very few coalitions can meet its target by luck.
         wave = max(2 * wave, 20 * evaluator.count)
     while (wave := min(wave, limit - tally.used)) > 0:
         before = tally.used
+        # With a target, the limit is only a cap, and no forecast of the work.
+        tally.expected = before + wave if target else limit
         try:
             sampler.grow(wave)
         except OutOfTime:

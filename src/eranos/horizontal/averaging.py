@@ -20,7 +20,7 @@ from eranos.privacy.book import Request
 from eranos.privacy.ledger import Ledger, preflight, read
 from eranos.study.encoding import Encoding
 from eranos.study.findings import warn
-from eranos.study.records import checked_name
+from eranos.study.records import checked_name, digest
 from eranos.study.terms import Study, checked_study
 
 # Takes a party, the round from 0, the shared weights and the party's first update.
@@ -54,6 +54,8 @@ def federated_averaging(
     """
     encoding = Encoding.of(checked_study(study))
     network, cohort = network_for(encoding, model), checked_name(cohort, "cohort")
+    if not (isinstance(data, Mapping) and isinstance(ledgers, Mapping)):
+        raise InputError("Give data and ledgers as dicts, keyed by each party's name.")
     epsilons = epsilon if isinstance(epsilon, Mapping) else dict.fromkeys(data, epsilon)
     lacking = [n for n in data if n not in epsilons or not isinstance(ledgers.get(n), Ledger)]
     if lacking or not data:
@@ -84,14 +86,21 @@ def federated_averaging(
             )
             for index, event in enumerate(events)
         ]
-        _check_budget(runs[name])
+        if _check_budget(runs[name]):
+            warn([f"{name}: rounds in the ledger are reused, even if its rows have changed."])
     for name, rows in data.items():
         examples[name], findings = read_examples(encoding, rows, network)
         warn(f"{name}: {finding}" for finding in findings)
 
     def train(name: str, index: int, start: Floats, first: Update | None) -> Release:
         run = runs[name][index]
-        return run.released(examples[name], start, first, device=device, progress=progress)
+        made = run.released(examples[name], start, first, device=device, progress=progress)
+        if made.update and made.update.start != digest(start.tolist()):
+            raise InputError(
+                f"The ledger of {name!r} holds round {index + 1} of a run with other parties or "
+                "epsilons. Resume with those, or train anew at another epsilon for this party."
+            )
+        return made
 
     return averaged(list(data), study.model.training.rounds, network._start, train)
 
@@ -110,8 +119,8 @@ def averaged(names: list[str], rounds: int, start: Floats, train: Trainer) -> Av
     return Averaging(tuple(releases), frozen(weights))
 
 
-def _check_budget(runs: list[Run]) -> None:
-    """All rounds must fit before any party is charged for one."""
+def _check_budget(runs: list[Run]) -> bool:
+    """All rounds must fit before any party is charged. Returns whether some were made before."""
     ledger, request = runs[0].ledger, runs[0].request
     costs = [run.cost for run in runs if not preflight(ledger, run.request, run.cost)]
     if costs and (after := read(ledger).spent(request.cohort, *costs)) > ledger.budget:
@@ -119,3 +128,4 @@ def _check_budget(runs: list[Run]) -> None:
             f"All the rounds would take {request.party!r} to epsilon {after:.4g}, past its budget "
             f"of {ledger.budget:g}. Nothing was charged. Choose a smaller epsilon."
         )
+    return len(costs) < len(runs)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -23,7 +24,8 @@ _MOST_SAMPLED_PARTIES = {"full": 12, "mcmc": 5}
 
 def checked_releases(given: Iterable[Release] | Mapping[str, Release]) -> list[Release]:
     given = given.values() if isinstance(given, Mapping) else given
-    releases: list[Release] = [given] if isinstance(given, Release) else list(given)
+    many = isinstance(given, Iterable) and not isinstance(given, Release)
+    releases: list[Release] = list(given) if many else [cast(Release, given)]
     for release in releases:
         if not isinstance(release, Release):
             raise InputError(

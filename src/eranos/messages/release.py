@@ -46,16 +46,21 @@ class Statistics(Record):
         return self
 
 
+_Multiplier = Annotated[Bounded, Field(ge=0.01)] | Annotated[Bounded, Field(ge=0, le=0)]
+
+
 class Update(Record):
     """A run of DP-SGD. The study has its rate, clip and learning rate.
 
     `path` has the mean weights over each equal part of the run, and last the whole run's change.
     `counted` is false where the noisy count is from an earlier round, and so cost nothing here.
+    `start` is a hash of the shared weights that the run began at.
     """
 
-    multiplier: Annotated[Bounded, Field(ge=0)]
+    multiplier: _Multiplier
     steps: Count
-    count_multiplier: Annotated[Bounded, Field(ge=0)]
+    count_multiplier: _Multiplier
+    start: Hash
     counted: StrictBool
     noisy_count: Bounded
     divisor: Annotated[Bounded, Field(gt=0)]

@@ -1,6 +1,6 @@
 """A party's rows as tensors to train on."""
 
-from collections.abc import Iterable
+import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 
 from eranos.arrays import Ints
 from eranos.errors import InputError
+from eranos.inference.networks.modules import FAILURES
 from eranos.inference.networks.network import Network
 from eranos.party.checking import all_findings
 from eranos.party.frames import as_table
@@ -55,39 +56,42 @@ def read_examples(encoding: Encoding, data: Any, network: Network) -> tuple[Exam
     examples = Examples.of(rows, encoding, None if x is None else x[rows.group])
     findings = list(all_findings(reader, selection))
     if len(rows) and (bad := int((~examples.x.isfinite()).reshape(len(rows), -1).any(dim=1).sum())):
-        findings.append(f"NaN or infinity is in {bad:,} of the inputs, which will teach nothing.")
+        findings.append(f"NaN or infinity is in {bad:,} of the inputs. Mend or remove those rows.")
     return examples, findings
 
 
 def _inputs_and_table(encoding: Encoding, data: Any, network: Network) -> tuple[Any, pd.DataFrame]:
     study = encoding.study
     names = [study.target.column, *filter(None, [study.privacy.unit])]
-    if isinstance(data, torch.utils.data.Dataset):
-        sized = hasattr(data, "__len__")
-        items: Iterable[Any] = (data[i] for i in range(len(data))) if sized else data
-        data = torch.utils.data.default_collate(rows) if (rows := list(items)) else None
-        data = data or (network._probes[:0], *[[]] * len(names))
-    if not (isinstance(data, tuple | list) and len(data) == 1 + len(names)):
-        parts = "(inputs, targets, people)" if study.privacy.unit else "(inputs, targets)"
-        raise InputError(
-            f"A module of your own trains on {parts}. Give those, or a Dataset of them."
-        )
-    x, shape = network._inputs(data[0]), tuple(network._probes.shape[1:])
-    columns = [part.tolist() if hasattr(part, "tolist") else list(part) for part in data[1:]]
-    cells = [np.array(column, dtype=object).ravel() for column in columns]
-    if tuple(x.shape[1:]) != shape or any(len(column) != len(x) for column in cells):
-        raise InputError(
-            f"The inputs have shape {tuple(x.shape)}, with {len(cells[0]):,} targets. Give one "
-            f"target for each input, and inputs of the probes' shape, {shape}."
-        )
-    x = x.to(network._probes.dtype)
     try:
-        # Now, since a failure in training would depend on which rows were sampled.
+        given, *parts = _collated(data, network, len(names))
+        listed = (part.tolist() if hasattr(part, "tolist") else list(part) for part in parts)
+        cells = [np.array(column, dtype=object).reshape(len(given)) for column in listed]
+        table = pd.DataFrame(dict(zip(names, cells, strict=True)))
+    except FAILURES:
+        wanted = "(inputs, targets, people)" if study.privacy.unit else "(inputs, targets)"
+        raise InputError(
+            f"A module of your own trains on {wanted}, all of one length, with inputs of one "
+            "shape. Give those, or a Dataset of them."
+        ) from None
+    x, module = network._like_probes(given), copy.deepcopy(network._module)
+    try:
+        # Now, since a failure in training would depend on which rows were sampled. On a copy, so
+        # that nothing of the rows can stay in the public module.
         with torch.no_grad():
             for some in x.split(256) if len(x) else ():
-                network._module(some)
-    except (IndexError, RuntimeError, ValueError) as error:
+                module(some)
+    except FAILURES as error:
         raise InputError(
             f"The module fails on some of the inputs: {error!s:.200}. Mend or remove them."
         ) from error
-    return x, pd.DataFrame(dict(zip(names, cells, strict=True)))
+    return x, table
+
+
+def _collated(data: Any, network: Network, columns: int) -> Any:
+    if not isinstance(data, torch.utils.data.Dataset):
+        return data if isinstance(data, tuple | list) else None
+    items = [data[i] for i in range(len(data))] if hasattr(data, "__len__") else list(data)
+    return (
+        torch.utils.data.default_collate(items) if items else (network._probes[:0], *[[]] * columns)
+    )

@@ -16,6 +16,7 @@ from eranos.messages.release import Update
 from eranos.party.examples import Examples
 from eranos.privacy.accounting import Event
 from eranos.privacy.sampling import Entropy, noised, poisson
+from eranos.study.records import digest
 from eranos.study.terms import Study
 
 _CHECKPOINTS = 5
@@ -62,6 +63,7 @@ def trained(
         multiplier=event.multiplier,
         steps=event.steps,
         count_multiplier=count_multiplier,
+        start=digest(start.tolist()),
         counted=earlier is None,
         noisy_count=count,
         divisor=divisor,

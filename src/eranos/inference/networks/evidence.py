@@ -21,7 +21,10 @@ from eranos.inference.networks.network import Network
 from eranos.messages.release import Update
 from eranos.study.encoding import Encoding
 
-_PASSES, _DAMPING, _DRAWS = 4, 0.7, 64
+_DRAWS = 64
+# How many times to linearize, and how far to move each time. A network's outputs curve in its
+# weights, and longer moves can swing past the answer without settling.
+_PASSES = {"regression": (4, 0.7), "network": (10, 0.4)}
 # A party's inputs differ from the probes. A regression allows for as much as a sample of so many.
 _LIKE_PROBES = 30
 # A number's outcomes, in units of its scale, and the least variance that so coarse a grid can hold.
@@ -57,11 +60,9 @@ class Reader:
 
     def evidence(self, updates: Sequence[Update]) -> Evidence:
         """From all the runs on one cohort. They read the same rows, so their gradients pool."""
-        encoding, training, size = (
-            self.encoding,
-            self.encoding.study.model.training,
-            self.encoding.study.size,
-        )
+        encoding, study = self.encoding, self.encoding.study
+        training, size = study.model.training, study.size
+        passes, damping = _PASSES["network" if study.kind == "network" else "regression"]
         noises = np.array(
             [(u.multiplier * training.clip / u.divisor) ** 2 / u.steps for u in updates]
         )
@@ -80,7 +81,7 @@ class Reader:
                 for share, update in zip(shares, updates, strict=True)
                 for weights in update.checkpoints
             )
-            for done in range(_PASSES):
+            for done in range(passes):
                 root = np.linalg.cholesky(np.linalg.inv(encoding.own_precision + precision))
                 moves = np.vstack([draws, -draws]) @ root.T
                 expected, slope, spread = self._linearized(
@@ -89,7 +90,7 @@ class Reader:
                 gain = np.linalg.solve(
                     spread + (shares**2 @ noises + 1e-12) * np.eye(size), slope
                 ).T
-                step = _DAMPING if done else 1
+                step = damping if done else 1
                 precision += step * (gain @ slope - precision)
                 shift += step * (gain @ (observed - expected + slope @ mean) - shift)
                 mean[:] = np.linalg.solve(encoding.own_precision + precision, shift)

@@ -14,6 +14,9 @@ from opacus.validators import ModuleValidator
 from eranos.arrays import Floats
 from eranos.errors import InputError
 
+# What torch raises when a module and its input do not fit.
+FAILURES = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+
 
 def trainable(module: Any) -> list[Any]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
@@ -47,7 +50,8 @@ def per_row(module: Any, device: str | None = None) -> Iterator[Any]:
     own = copy.deepcopy(module).train(False).to(device)
     for layer in own.modules():
         layer.training = any(p.requires_grad for p in layer.parameters(recurse=False))
-    own.training = True
+        if getattr(layer, "inplace", False):  # which backward hooks cannot follow
+            layer.inplace = False
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.filterwarnings("ignore", "Full backward hook is firing")
         yield GradSampleModule(own, loss_reduction="sum")
@@ -87,18 +91,43 @@ def check_private(module: Any, probes: Any) -> None:
             "layer or replace it, as with GroupNorm or LayerNorm for batch normalization."
         )
     try:
-        with per_row(module) as own:
-            weights = weights_of(own)
-            batches = ([0, 1, 2], [0, 3, 4, 5, 6])
-            found = [jacobians(own, weights, probes[rows]) for rows in batches]
-    except (IndexError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+        fault = _fault(module, probes)
+    except FAILURES as error:
         raise InputError(
-            f"The module fails on the probes: {error!s:.200}. It must take one tensor with a "
-            "row for each example, and return a row of outputs for each."
+            f"The module fails on the probes: {error!s:.200}. It must take one tensor of any "
+            "number of rows, even one, and return one tensor with as many. Opacus also needs each "
+            "trainable layer's input to have those rows, so freeze one that takes positions alone."
         ) from error
-    one, other = (np.append(outputs[0], slopes[0]) for outputs, slopes in found)
-    if not (len(found[0][1]) == 3 and np.allclose(one, other, rtol=1e-3, atol=1e-4)):
-        raise InputError(
-            "In this module one row's gradient depends on the other rows of its batch, or is not "
-            "finite, so clipping cannot bound it. Remove the layer that mixes rows."
-        )
+    if fault:
+        raise InputError(f"Clipping cannot bound a row's effect on this module: {fault}.")
+
+
+def _fault(module: Any, probes: Any) -> str | None:
+    first, others = probes[:1], [probes[1:3], probes[3:8]]
+    if probes.is_floating_point():
+        # Probes often share a range, which would hide a layer that scales by the batch's.
+        others += [30 * probes[1:3] + 7, -30 * probes[1:3] - 7]
+    own = copy.deepcopy(module)
+    outputs = outputs_of(own, first)
+    parts = torch.autograd.grad(outputs[0, 0], trainable(own), materialize_grads=True)
+    expected = np.append(outputs.detach(), torch.cat([part.reshape(-1) for part in parts]))
+    outputs_of(own, probes)
+    states = zip(own.state_dict().values(), module.state_dict().values(), strict=True)
+    renormalized = any(getattr(layer, "max_norm", None) for layer in own.modules())
+    if renormalized or not all(torch.equal(*pair) for pair in states):
+        return "its forward pass changes its own weights. Remove max_norm, or the layer that does"
+    with per_row(module) as hooked:
+        for batch in (first, *(torch.cat([first, some]) for some in others)):
+            found, slopes = jacobians(hooked, weights_of(module), batch)
+            gap = np.linalg.norm(np.append(found[0], slopes[0, 0]) - expected)
+            if len(slopes) == len(batch) and gap <= 1e-3 * np.linalg.norm(expected):
+                continue
+            if len(batch) > 1:
+                return (
+                    "a row's gradient depends on the other rows. Remove the layer that mixes them"
+                )
+            return (
+                "Opacus's gradient is not autograd's. Use each weight only through its own layer, "
+                "and dropout only as torch.nn.Dropout"
+            )
+    return None

@@ -35,6 +35,8 @@ class Network:
     def __init__(self, module: Any, probes: Any) -> None:
         if not isinstance(module, torch.nn.Module):
             raise InputError(f"The module is a {type(module).__name__}. Give a torch.nn.Module.")
+        if any(map(torch.nn.parameter.is_lazy, module.parameters())):
+            raise InputError("The module has lazy weights. Run it once on the probes first.")
         self._module = copy.deepcopy(module).cpu().train(False)
         self._probes = self._inputs(probes).clone()
         if len(self._probes) < _FEWEST_PROBES or not self._probes.isfinite().all():
@@ -82,6 +84,8 @@ class Network:
     def module(self, reward: Reward, draw: int | None = None) -> Any:
         """A copy of the module with the mean of a reward's draws, or with one of them."""
         draws, module = self._draws(reward), copy.deepcopy(self._module)
+        if draw is not None and draw not in range(len(draws)):
+            raise InputError(f"There is no draw {draw!r}. Give one from 0 to {len(draws) - 1}.")
         load_weights(module, draws.mean(axis=0) if draw is None else draws[draw])
         return module
 
@@ -89,7 +93,9 @@ class Network:
         """Average the draws' predictions: a column of chances for each class, or a number."""
         from eranos.study.encoding import Encoding
 
-        module, x, total = self.module(reward), self._inputs(x), 0
+        module, x, total = self.module(reward), self._like_probes(x), 0
+        if not len(x):
+            return self.predict(reward, self._probes[:1])[:0]
         number = reward.study.target.type == "number"
         with torch.no_grad():
             for draw in reward.draws:
@@ -120,6 +126,20 @@ class Network:
             raise InputError("The inputs are not one array of numbers. Give a tensor.") from None
         kinds = [p.dtype for p in self._module.parameters() if p.is_floating_point()]
         return tensor.to(kinds[0]) if kinds and tensor.is_floating_point() else tensor
+
+    def _like_probes(self, given: Any) -> Any:
+        x, probes = self._inputs(given), self._probes
+        if x.ndim != probes.ndim or x.shape[1:] != probes.shape[1:]:
+            raise InputError(
+                f"The inputs have shape {tuple(x.shape)}. Give a row for each, of the probes' "
+                f"shape, {tuple(probes.shape[1:])}."
+            )
+        if not probes.is_floating_point() and x.dtype != probes.dtype:
+            raise InputError(
+                f"The inputs are {x.dtype} and the probes {probes.dtype}. Give both the same type "
+                "and scale."
+            )
+        return x.to(probes.dtype)
 
     def _tensors(self) -> dict[str, Any]:
         tensors = {**self._module.state_dict(), _PROBES: self._probes}
