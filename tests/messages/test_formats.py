@@ -12,7 +12,7 @@ from eranos import InputError, Release, Reward
 from eranos.mediator.appraisal import appraise
 from eranos.messages.schemas import schemas
 from eranos.study.encoding import Encoding
-from helpers import flats, rents, seeded_release
+from helpers import flats, patients, rents, seeded_release
 
 ROOT = Path(__file__).parents[2]
 STORED = Path(__file__).with_name("format-1")
@@ -125,3 +125,14 @@ def test_files_stored_in_format_1_still_open(tmp_path):
     with pytest.warns(eranos.EranosWarning, match="made before"):
         repeat = eranos.release(stored.study, "gone.csv", party="north", epsilon=1, ledger=ledger)
     assert repeat == stored.releases[0]
+
+
+def test_a_stored_update_with_its_network_ledger_and_reward():
+    folder = STORED / "trained"
+    settlement = eranos.Settlement.load(folder / "settlement")
+    assert eranos.Ledger(folder / "north.sqlite").spent == pytest.approx(3, rel=0.01)
+    chances = eranos.Predictor(settlement.rewards["north"]).predict_proba(patients(2, 9))
+    assert chances[:, 1] == pytest.approx([0.10756, 0.4349], abs=1e-5)
+    model = folder / "network.safetensors"
+    again = eranos.settle(settlement.study, settlement.releases, model=model)
+    assert again.total == pytest.approx(settlement.total, rel=0.01)
