@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from eranos.arrays import Floats, Ints
-from eranos.errors import InputError
+from eranos.devices import checked_device
 
 _EXTENSION = "eranos.bayes._kernel"
 compiled = import_module(_EXTENSION) if find_spec(_EXTENSION) else None
@@ -38,15 +38,7 @@ class Kernel:
 
     def __post_init__(self) -> None:
         if self.device is not None:
-            import torch
-
-            try:
-                torch.zeros(1, dtype=torch.float64, device=self.device).cpu()
-            except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-                raise InputError(
-                    f"torch cannot work in double precision on the device {self.device!r}: "
-                    f"{str(error).splitlines()[0]:.100}. Name another, or leave it out."
-                ) from None
+            checked_device(self.device, double=True)
 
     @property
     def cost(self) -> float:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from eranos.arrays import Floats, frozen
+from eranos.devices import checked_device
 from eranos.display.text import quoted
 from eranos.errors import BudgetError, InputError
 from eranos.inference.networks.public import network_for
 from eranos.messages.release import Release, Update
 from eranos.party.examples import read_examples
 from eranos.party.statistics import DEFAULT_COHORT
-from eranos.party.training import checked_device
 from eranos.party.updates import Run, events_for, round_epsilon
 from eranos.privacy.accounting import DP_SGD, checked_epsilon
 from eranos.privacy.book import Request

@@ -12,6 +12,7 @@ from eranos.games import core
 from eranos.messages.base import PrivacyLabel
 from eranos.messages.release import Release, StatedRenyi, Statistics, Update
 from eranos.privacy.accounting import composed_epsilon, noise_multiplier
+from eranos.privacy.training import divisor_for
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Study, amendments
 
@@ -42,10 +43,7 @@ def admit(
     for release in releases:
         _check_privacy(encoding.study, release, allow_simulated)
         _check_study(encoding.study, release, amended)
-        if release.update:
-            _check_update(encoding.study, release, release.update)
-        elif release.statistics:
-            _check_statistics(encoding, release, release.statistics)
+        _check_contents(encoding, release)
     _check_repeats(releases)
     if releases and all(release.anchor for release in releases):
         raise InputError(
@@ -148,52 +146,53 @@ def _check_study(study: Study, release: Release, amended: bool) -> None:
         )
 
 
-def _check_update(study: Study, release: Release, update: Update) -> None:
-    privacy, training = study.privacy, study.model.training
+def _check_contents(encoding: Encoding, release: Release) -> None:
+    privacy, fault = encoding.study.privacy, None
     stated = (release.unit, release.max_rows, release.delta or privacy.delta)
-    divisor = training.rate * max(update.noisy_count, 2 * update.count_multiplier, 1)
-    if stated != (privacy.unit, privacy.max_rows, privacy.delta) or release.renyi:
-        fault = "its privacy unit or delta is not the study's"
-    elif update.steps not in (training.steps, training.steps // training.rounds):
-        fault = "its number of steps is not the study's"
-    elif not (2 <= len(update.path) <= 6 and math.isclose(update.divisor, divisor)):
-        fault = "its checkpoints or its divisor are not what training gives"
-    elif release.epsilon and not math.isclose(
-        composed_epsilon([update.event(training.rate)], privacy.delta),
-        release.epsilon,
-        rel_tol=0.02,
+    # An update's noise has no Renyi guarantee to state.
+    if stated != (privacy.unit, privacy.max_rows, privacy.delta) or (
+        release.update and release.renyi
     ):
-        fault = "its noise is not what its epsilon needs"
-    else:
-        return
-    raise InputError(
-        f"The release of {release.party!r} was altered: {fault}. Ask the party for it again."
-    )
-
-
-def _check_statistics(encoding: Encoding, release: Release, statistics: Statistics) -> None:
-    privacy = encoding.study.privacy
-    scale = 0.0 if release.epsilon is None else encoding.noise_scale(release.epsilon)
-    stated = (release.unit, release.max_rows, release.delta or privacy.delta)
-    if statistics.gram.shape != (encoding.vectors.size,) * 2:
-        fault = f"its statistics have shape {statistics.gram.shape}, which the study does not give"
-    elif statistics.anchor and len(statistics.anchor.mean) != encoding.size:
-        fault = "its interim model has the wrong number of coefficients"
-    elif release.renyi and not _converts(release.renyi, release):
-        fault = "its Renyi guarantee is not that of its noise"
-    elif stated != (privacy.unit, privacy.max_rows, privacy.delta):
         fault = "its privacy unit or delta is not the study's"
-    elif not math.isclose(statistics.noise_scale, scale, rel_tol=1e-6):
-        fault = (
+    elif release.update:
+        fault = _update_fault(encoding.study, release, release.update)
+    elif release.statistics:
+        fault = _statistics_fault(encoding, release, release.statistics)
+    if fault:
+        raise InputError(
+            f"The release of {release.party!r} was altered: {fault}. Ask the party for it again."
+        )
+
+
+def _update_fault(study: Study, release: Release, update: Update) -> str | None:
+    training = study.model.training
+    divisor = divisor_for(training.rate, update.noisy_count, update.count_multiplier)
+    if update.steps not in (training.steps, training.steps // training.rounds):
+        return "its number of steps is not the study's"
+    if not (2 <= len(update.path) <= 6 and math.isclose(update.divisor, divisor)):
+        return "its checkpoints or its divisor are not what training gives"
+    if release.epsilon:
+        spent = composed_epsilon([update.event(training.rate)], study.privacy.delta)
+        if not math.isclose(spent, release.epsilon, rel_tol=0.02):
+            return "its noise is not what its epsilon needs"
+    return None
+
+
+def _statistics_fault(encoding: Encoding, release: Release, statistics: Statistics) -> str | None:
+    scale = 0.0 if release.epsilon is None else encoding.noise_scale(release.epsilon)
+    if statistics.gram.shape != (encoding.vectors.size,) * 2:
+        return f"its statistics have shape {statistics.gram.shape}, which the study does not give"
+    if statistics.anchor and len(statistics.anchor.mean) != encoding.size:
+        return "its interim model has the wrong number of coefficients"
+    if release.renyi and not _converts(release.renyi, release):
+        return "its Renyi guarantee is not that of its noise"
+    if not math.isclose(statistics.noise_scale, scale, rel_tol=1e-6):
+        return (
             f"its noise scale is {statistics.noise_scale:.6g} where its epsilon needs {scale:.6g}"
         )
-    elif not scale and np.linalg.eigvalsh(statistics.gram)[0] < -1e-10 * statistics.gram.trace():
-        fault = "no rows can give its statistics"
-    else:
-        return
-    raise InputError(
-        f"The release of {release.party!r} was altered: {fault}. Ask the party for it again."
-    )
+    if not scale and np.linalg.eigvalsh(statistics.gram)[0] < -1e-10 * statistics.gram.trace():
+        return "no rows can give its statistics"
+    return None
 
 
 def _converts(renyi: StatedRenyi, release: Release) -> bool:

@@ -52,7 +52,7 @@ class Ensemble:
         return np.array_split(x, 1 + numbers // 2**22, axis=1)
 
     def tuned(self, rows: Rows, encoding: Encoding) -> "Ensemble":
-        """Move the draws to the best fit under their own spread, which is kept."""
+        """Move the draws to the best fit under their own spread, and narrow them."""
         mean, spread = self.draws.mean(axis=0), encoding.study.model.training.prior_sd
         apart = self.draws - mean
         fit = self.layers.fitted(

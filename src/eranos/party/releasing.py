@@ -9,6 +9,7 @@ from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.messages.interim import Interim
 from eranos.messages.release import Anchor, Release
+from eranos.party.charging import charged
 from eranos.party.checking import all_findings
 from eranos.party.refining import anchor_for, budget_findings, pairing_findings
 from eranos.party.statistics import (
@@ -21,7 +22,7 @@ from eranos.party.statistics import (
 )
 from eranos.privacy.accounting import DP_SGD, Event, checked_epsilon, noise_multiplier
 from eranos.privacy.book import Cost, Request
-from eranos.privacy.ledger import Ledger, charge, preflight, read
+from eranos.privacy.ledger import Ledger, preflight, read
 from eranos.privacy.noise import secure_sampler
 from eranos.privacy.renyi import Renyi
 from eranos.privacy.sums import ExactSum
@@ -124,11 +125,7 @@ def release(
         privacy="dp", party=party, epsilon=epsilon, cohort=cohort, round=round,
         anchor=anchor, renyi=renyi,
     )  # fmt: skip
-
-    def finish(sequence: int) -> bytes:
-        return draft.model_copy(update={"sequence": sequence}).to_bytes()
-
-    return Release.from_bytes(charge(ledger, request, cost, study.name, finish))
+    return charged(draft, ledger, request, cost, study.name)
 
 
 def _trained(

@@ -9,13 +9,14 @@ import torch
 from opacus.optimizers import DPOptimizer
 
 from eranos.arrays import Floats, Ints
-from eranos.errors import InputError
+from eranos.devices import checked_device
 from eranos.inference.networks.modules import load_weights, per_row, row_gradients, trainable
 from eranos.inference.networks.network import Network
 from eranos.messages.release import Update
 from eranos.party.examples import Examples
 from eranos.privacy.accounting import Event
 from eranos.privacy.sampling import Entropy, noised, poisson
+from eranos.privacy.training import divisor_for
 from eranos.study.records import digest
 from eranos.study.terms import Study
 
@@ -45,7 +46,7 @@ def trained(
     count = (
         earlier.noisy_count if earlier else float(noised(exact, 1, count_multiplier, entropy)[0])
     )
-    divisor = event.rate * max(count, 2 * count_multiplier, 1)
+    divisor = divisor_for(event.rate, count, count_multiplier)
     parts = max(min(_CHECKPOINTS * event.steps // training.steps, event.steps), 1)
     stages = np.arange(event.steps) * parts // event.steps
     weights, checkpoints = start.copy(), np.zeros((parts, len(start)))
@@ -107,17 +108,6 @@ def clipped_sum(study: Study, module: Any, examples: Examples) -> Callable[[Ints
         return sum((accumulate(piece) for piece in pieces if len(piece)), np.zeros(size))
 
     return summed
-
-
-def checked_device(device: str | None) -> str | None:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-        raise InputError(
-            f"torch cannot use the device {device!r}: {str(error).splitlines()[0]:.100}. Name "
-            "another, or leave it out."
-        ) from None
-    return device
 
 
 def _losses(study: Study, outputs: Any, y: Any) -> Any:

@@ -8,12 +8,13 @@ from eranos.arrays import Floats
 from eranos.display.progress import meter
 from eranos.inference.networks.network import Network
 from eranos.messages.release import Release, Update
+from eranos.party.charging import charged
 from eranos.party.examples import Examples
 from eranos.party.statistics import labeled
 from eranos.party.training import trained
 from eranos.privacy.accounting import DP_SGD, Event, composed_epsilon
 from eranos.privacy.book import Cost, Request
-from eranos.privacy.ledger import Ledger, charge, preflight
+from eranos.privacy.ledger import Ledger, preflight
 from eranos.privacy.training import training_events
 from eranos.study.terms import Study
 
@@ -67,8 +68,4 @@ class Run:
             self.study, update, privacy="dp", party=request.party, epsilon=request.epsilon,
             cohort=request.cohort, round=request.round,
         )  # fmt: skip
-
-        def finish(sequence: int) -> bytes:
-            return draft.model_copy(update={"sequence": sequence}).to_bytes()
-
-        return Release.from_bytes(charge(self.ledger, request, self.cost, self.study.name, finish))
+        return charged(draft, self.ledger, request, self.cost, self.study.name)

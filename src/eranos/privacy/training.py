@@ -13,6 +13,11 @@ _EPSILONS, _LEAST_DELTA = (0.005, 100), 1e-10
 _COUNT_NOISE = 4
 
 
+def divisor_for(rate: float, noisy_count: float, count_multiplier: float) -> float:
+    """The expected batch. A count within its own noise would make the steps huge."""
+    return rate * max(noisy_count, 2 * count_multiplier, 1)
+
+
 @lru_cache(maxsize=256)
 def training_events(
     epsilon: float, delta: float, rate: float, steps: int, rounds: int = 1

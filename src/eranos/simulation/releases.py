@@ -64,12 +64,15 @@ def simulated_updates(
 
     study, network = encoding.study, network_for(encoding, model)
     rounds, entropy = study.model.training.rounds, dict(zip(parties, streams, strict=True))
+    examples = {
+        name: Examples.of(gathered(Selection(study.privacy)([rows]), encoding.size), encoding)
+        for name, rows in parties.items()
+    }
 
     def train(name: str, index: int, start: Floats, first: Update | None) -> Release:
-        rows = gathered(Selection(study.privacy)([parties[name]]), encoding.size)
         events, total = events_for(study, epsilons[name], rounds), epsilons[name]
         update = trained(
-            study, network, Examples.of(rows, encoding), events[index], entropy[name].bytes,
+            study, network, examples[name], events[index], entropy[name].bytes,
             start=start, earlier=first,
         )  # fmt: skip
         epsilon = total and round_epsilon(study, events, index, total)

@@ -39,9 +39,7 @@ def error(model: Model, test: Rows, encoding: Encoding) -> float:
     if not len(test):
         return math.nan
     if kind == "number":
-        return (
-            float(np.mean((test.y - model.predictive(test.x)[0]) ** 2)) * encoding.number.scale**2
-        )
+        return float(np.mean((test.y - _center(model, test.x)) ** 2)) * encoding.number.scale**2
     if kind == "count":
         expected = with_spread(model, test.x, encoding)[0]
         return float(2 * np.mean(xlogy(test.y, test.y / expected) - test.y + expected))
@@ -64,7 +62,7 @@ def scores(theta: Floats, test: Rows, encoding: Encoding) -> dict[str, float]:
         spread = float(test.y.var()) * encoding.number.scale**2 if varies else math.nan
         return {"r2": 1 - loss / spread}
     if study.target.type == "binary":
-        area = {"auc": auc(model.predictive(test.x)[0], test.y) if varies else math.nan}
+        area = {"auc": auc(_center(model, test.x), test.y) if varies else math.nan}
         return area | {"log_loss": loss} if study.features else {"log_loss": loss} | area
     return {"deviance" if study.kind == "rate" else "log_loss": loss}
 
@@ -78,6 +76,11 @@ def pooled_fit(training: Rows, encoding: Encoding, start: Floats | None = None) 
         return np.asarray(np.linalg.lstsq(training.x.T, training.y)[0], dtype=np.float64)
     size = encoding.study.size
     return Outcomes.of(training, encoding).fitted(np.zeros(size), _VAGUE * np.eye(size))[0]
+
+
+def _center(model: Model, x: Floats) -> Floats:
+    """A regression's mean needs none of the work of its spread."""
+    return model.mean @ x if isinstance(model, LinearModel) else model.predictive(x)[0]
 
 
 def auc(scores: Floats, y: Floats) -> float:

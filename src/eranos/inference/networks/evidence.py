@@ -106,7 +106,8 @@ class Reader:
         doubt: float,
     ) -> tuple[Floats, Floats, Floats]:
         """The mean gradient's expectation, its slope, and its covariance but for the noise."""
-        outputs, slopes = self._projected(module, self.weights(mean))[:2]
+        outputs, whole = jacobians(module, self.weights(mean), self.network._probes)
+        slopes = self._projected(whole)
         count, scores = len(outputs), self._scores(outputs.shape[1])
         chances = self._chances(outputs + np.tensordot(moves, slopes, (1, 2)))
         average, flat = chances.mean(axis=0), gradients.reshape(-1, len(mean))
@@ -127,7 +128,8 @@ class Reader:
 
     def _clipped(self, module: object, weights: Floats) -> Floats:
         """For each probe and outcome, the gradient as training would clip it, in the basis."""
-        outputs, slopes, lengths = self._projected(module, weights)
+        outputs, whole = jacobians(module, weights, self.network._probes)
+        slopes, lengths = self._projected(whole), (whole @ whole.mT).double().numpy()
         if self.encoding.study.target.type == "number":
             pulls = outputs[:, None] - _GRID[:, None]
         else:
@@ -138,11 +140,12 @@ class Reader:
             pulls * np.minimum(self.encoding.study.model.training.clip / norms, 1) @ slopes
         )
 
-    def _projected(self, module: object, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """The outputs, their slopes in the basis, and the products of their whole slopes."""
-        outputs, slopes = jacobians(module, weights, self.network._probes)
-        along = slopes @ torch.tensor(self.basis).float()
-        return outputs, along.double().numpy(), (slopes @ slopes.mT).double().numpy()
+    def _projected(self, slopes: Any) -> Floats:
+        return np.asarray((slopes @ self._single_basis).double())
+
+    @cached_property
+    def _single_basis(self) -> Any:
+        return torch.tensor(self.basis).float()
 
     def _scores(self, width: int) -> Floats:
         """A row for each outcome: how its log chance grows with each output."""

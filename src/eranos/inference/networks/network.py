@@ -11,12 +11,21 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load as from_safetensors
 from safetensors.torch import save as to_safetensors
+from scipy.special import softmax
 
 from eranos.arrays import Floats
 from eranos.errors import InputError
 from eranos.files import PathLike, read_bytes, write_bytes
-from eranos.inference.networks.modules import check_private, load_weights, outputs_of, weights_of
+from eranos.inference.networks.modules import (
+    check_private,
+    load_weights,
+    outputs_of,
+    trainable,
+    weights_of,
+)
 from eranos.messages.reward import Reward, checked_reward
+from eranos.study.encoding import Encoding
+from eranos.study.networks import as_logits
 
 FORMAT = "1"
 _PROBES = "eranos.probes"
@@ -44,7 +53,7 @@ class Network:
                 f"There are {len(self._probes)} probes, or some hold NaN. Give at least "
                 f"{_FEWEST_PROBES} finite ones, and better 300."
             )
-        count = sum(p.numel() for p in self._module.parameters() if p.requires_grad)
+        count = sum(p.numel() for p in trainable(self._module))
         if count > MOST_WEIGHTS:
             raise InputError(
                 f"The module has {count:,} trainable weights, and the limit is {MOST_WEIGHTS:,}. "
@@ -91,8 +100,6 @@ class Network:
 
     def predict(self, reward: Reward, x: Any) -> Floats:
         """Average the draws' predictions: a column of chances for each class, or a number."""
-        from eranos.study.encoding import Encoding
-
         module, x, total = self.module(reward), self._like_probes(x), 0
         if not len(x):
             return self.predict(reward, self._probes[:1])[:0]
@@ -100,10 +107,9 @@ class Network:
         with torch.no_grad():
             for draw in reward.draws:
                 load_weights(module, draw)
-                outputs = torch.cat([outputs_of(module, some) for some in x.split(256)]).double()
-                if not number and outputs.shape[1] == 1:
-                    outputs = torch.cat([0 * outputs, outputs], dim=1)
-                total += outputs[:, 0] if number else outputs.softmax(dim=1)
+                outputs = torch.cat([outputs_of(module, some) for some in x.split(256)])
+                by_output = outputs.double().numpy().T
+                total += by_output[0] if number else softmax(as_logits(by_output), axis=0).T
         mean = np.asarray(total) / len(reward.draws)
         return Encoding.of(reward.study).number.in_own_units(mean) if number else mean
 

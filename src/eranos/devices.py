@@ -1,0 +1,17 @@
+"""A torch device that a user names. torch loads only when one is checked."""
+
+from eranos.errors import InputError
+
+
+def checked_device(device: str | None, *, double: bool = False) -> str | None:
+    import torch
+
+    try:
+        torch.zeros(1, dtype=torch.float64 if double else None, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        use = "work in double precision on" if double else "use"
+        raise InputError(
+            f"torch cannot {use} the device {device!r}: {str(error).splitlines()[0]:.100}. Name "
+            "another, or leave it out."
+        ) from None
+    return device
