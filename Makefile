@@ -24,6 +24,7 @@ benchmarks: .venv/installed
 	for name in accuracy calibration tiers published recovery speed valuation updates; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
+	$(BIN)/python benchmarks/forecasts.py $(if $(DATA),"$(DATA)")
 	$(if $(DATA),$(BIN)/python benchmarks/hospitals.py "$(DATA)")
 
 schemas: .venv/installed

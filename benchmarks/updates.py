@@ -18,12 +18,13 @@ from sklearn.datasets import load_digits
 import eranos
 from calibration import logistic
 from eranos.horizontal.averaging import Averaging
+from eranos.inference.networks.public import network_for
 from eranos.mediator.appraisal import appraise
 from eranos.mediator.paying import paid
 from eranos.party.examples import Examples
 from eranos.party.training import trained
 from eranos.party.updates import events_for
-from eranos.simulation.releases import simulated_updates
+from eranos.simulation.releases import Sender, simulated_updates
 from eranos.simulation.scores import scores
 from eranos.study.encoding import Encoding
 from eranos.study.rows import RowReader, gathered
@@ -32,8 +33,9 @@ from worlds import drawn_rows, drawn_truth
 
 def updates(encoding, parties, epsilon, rng, network=None) -> Averaging:
     named = {f"party {number}": rows for number, rows in enumerate(parties, 1)}
-    epsilons = dict.fromkeys(named, epsilon)
-    return simulated_updates(encoding, named, epsilons, rng.spawn(len(named)), network)
+    senders = [Sender(name, rows, encoding) for name, rows in named.items()]
+    epsilons, network = dict.fromkeys(named, epsilon), network_for(encoding, network)
+    return simulated_updates(senders, epsilons, rng.spawn(len(named)), network)
 
 
 def standardized(encoding, epsilon, trials, rows=(500, 500, 500)) -> tuple[np.ndarray, float]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from eranos import Release, Study
 from eranos.bayes.gaussian import sample
-from eranos.simulation.releases import simulated_releases
+from eranos.simulation.forecast.population import drawn_targets
+from eranos.simulation.releases import Sender, simulated_releases
 from eranos.study.encoding import Encoding
 from eranos.study.rows import Rows
 
@@ -48,16 +48,9 @@ def drawn_rows(
     own = truth + rng.normal(0, np.sqrt(encoding.offset.diagonal()))
     common, apart = rng.normal(size=count), rng.normal(size=(encoding.size - 1, count))
     x = np.vstack([np.ones(count), correlation**0.5 * common + (1 - correlation) ** 0.5 * apart])
-    match study.target.type:
-        case "number":
-            y = own @ x + rng.normal(0, np.sqrt(noise_variance), count)
-        case "binary":
-            y = rng.random(count) < expit(own @ x)
-        case "class":
-            y = (encoding.logits @ own + rng.gumbel(size=(count, study.outputs + 1))).argmax(axis=1)
-        case "count":
-            x[0] = rng.uniform(0.1, 1, count) * (study.target.max_exposure or 1)
-            y = rng.poisson(study.target.rate * np.exp(own) * x[0]).clip(*study.target.range)
+    if study.target.type == "count":
+        x[0] = rng.uniform(0.1, 1, count) * (study.target.max_exposure or 1)
+    y = drawn_targets(encoding, x, own, noise_variance, rng)
     return as_rows(x, y)
 
 
@@ -71,8 +64,7 @@ def released(
     names = [f"party {number}" for number in range(1, len(parties) + 1)]
     epsilons = epsilon if isinstance(epsilon, Sequence) else [epsilon] * len(names)
     return simulated_releases(
-        encoding,
-        dict(zip(names, parties, strict=True)),
+        [Sender(name, rows, encoding) for name, rows in zip(names, parties, strict=True)],
         dict(zip(names, epsilons, strict=True)),
         rng.spawn(len(names)),
     )

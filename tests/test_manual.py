@@ -29,6 +29,13 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
+def test_the_tuning_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("docs/tuning.md", "python")), {})
+    assert "Plan for" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_the_training_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(*blocks("docs/training.md", "python"), {})

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from eranos.party.releasing import release
     from eranos.privacy.ledger import Ledger
     from eranos.privacy.renyi import Renyi
+    from eranos.report.writing import write_report
     from eranos.simulation.demonstration import demo
+    from eranos.simulation.forecast.planning import plan
     from eranos.simulation.simulating import simulate
     from eranos.study.draft import draft_study
     from eranos.study.terms import Study
@@ -48,11 +50,13 @@ __all__ = [
     "draft_study",
     "games",
     "horizontal",
+    "plan",
     "prepare",
     "release",
     "settle",
     "simulate",
     "utilities",
+    "write_report",
 ]
 
 # Each name is imported when it is first used, so that the command line starts at once.
@@ -76,6 +80,8 @@ _HOMES = {
     "check": "party.checking",
     "demo": "simulation.demonstration",
     "draft_study": "study.draft",
+    "plan": "simulation.forecast.planning",
+    "write_report": "report.writing",
     "release": "party.releasing",
     "settle": "mediator.settling",
     "simulate": "simulation.simulating",

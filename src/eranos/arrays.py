@@ -14,3 +14,8 @@ def frozen(values: ArrayLike) -> Floats:
     array = np.array(values, dtype=np.float64)
     array.flags.writeable = False
     return array
+
+
+def applied(matrices: Floats, vectors: Floats) -> Floats:
+    """Each matrix times its vector, over any leading axes."""
+    return np.asarray((matrices @ vectors[..., None])[..., 0])

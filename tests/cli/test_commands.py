@@ -77,6 +77,34 @@ def test_simulate(run):
     assert "not private" in run(line).out
 
 
+def test_a_sweep_over_files_and_over_made_up_parties(run):
+    flats(200, 5).to_csv("b.csv")
+    line = "simulate study.toml a.csv --party south=b.csv --epsilon 1 --epsilon a=0.5,inf"
+    found = run(f"{line} --rho 0,auto --misbehave south=flipped-labels --repeats 2 -o sim --json")
+    assert found["settings"][-1]["setting"] == {"epsilon of a": None, "rho": "auto"}
+    assert [p["behavior"] for p in found["settings"][0]["parties"]] == [
+        "honest",
+        "flipped-labels:1",
+    ]
+    assert len(pd.read_csv("sim/repeats.csv")) == 16
+    assert "it is not private" in Path("sim/report.html").read_text("utf-8")
+    dealt = run(
+        "simulate study.toml a.csv --parties 300,100 --shift area --epsilon 1 --repeats 1 --json"
+    )
+    assert [party["rows"] for party in dealt["parties"]] == [300, 100]
+
+
+def test_plan(run):
+    line = "plan study.toml --rows a=2000 b=80 --epsilon b=4 --repeats 4 --proxy a.csv"
+    found = run(f"{line} --width area=0.01 --price 0.1% -o plan --json")
+    assert found == json.loads(Path("plan/plan.json").read_text())
+    figures = [(party["name"], party["epsilon"], party["price"]) for party in found["parties"]]
+    assert figures == [("a", 1, 0.001), ("b", 4, 0.001)]
+    assert sum(party["value"] for party in found["parties"]) == pytest.approx(found["total"])
+    assert "at most 67.9% of the time" in Path("plan/ethics.html").read_text("utf-8")
+    assert "spends no privacy" in " ".join(run(line).out.split())
+
+
 def test_a_binary_study_in_two_rounds(run):
     wards(model={"rounds": 2}).save("wards.toml")
 
@@ -159,6 +187,12 @@ BAD = {
     "simulate study.toml a.csv --by town --epsilon 1 -o sim": "no column 'town'",
     "simulate study.toml a.csv --by city --epsilon much": "NAME=number",
     "simulate study.toml a.csv --by city --epsilon 1 --epsilon 2": "twice",
+    "simulate study.toml a.csv a.csv --epsilon 1": "a name of its own",
+    "simulate study.toml a.csv --parties two --epsilon 1": "--parties has 'two'",
+    "plan study.toml --rows 500": "needs a name",
+    "plan study.toml --rows a=-5 -o plan": "from 0 up",
+    "plan study.toml --rows a=5 --width rooms=1": "no coefficient 'rooms'",
+    "plan study.toml --rows a=5 --proxy narrow.csv": "no column 'lift'",
     "demo -o .": "not the demo's own file",
 }
 

@@ -9,7 +9,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import eranos
 from eranos import EranosWarning, InputError, Predictor
-from eranos.party.personalize import OwnRows, _updated
+from eranos.party.personalize import OwnRows, updated
 from eranos.study.encoding import Encoding
 from helpers import encoded, flats, quietly, rents, seeded_release
 
@@ -63,7 +63,8 @@ def test_a_priors_evidence_is_its_marginal_likelihood():
         law = stats.multivariate_normal(
             mean @ rows.x, rows.x.T @ covariance @ rows.x + 0.6 * np.eye(12)
         )
-        gaps.append(_updated(mean, covariance, own, 0.6)[2] - law.logpdf(rows.y))
+        fit = updated(mean, covariance, own.gram / 0.6, own.moment / 0.6)[2]
+        gaps.append(fit - law.logpdf(rows.y))
     assert gaps[0] == pytest.approx(gaps[1])
 
 

@@ -62,7 +62,10 @@ class Gaussian:
 
 def combined(evidence: Iterable[Evidence], size: int) -> Evidence:
     """Add up evidence about `size` parameters. The sum of none says nothing."""
-    return sum(evidence, Evidence(np.zeros((size, size)), np.zeros(size)))
+    precision, shift = np.zeros((size, size)), np.zeros(size)
+    for part in evidence:
+        precision, shift = precision + part.precision, shift + part.shift
+    return Evidence(precision, shift)
 
 
 def through_offset(evidence: Evidence, offset: Floats) -> Evidence:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import eranos
-from eranos.cli import mediator, party, planning
+from eranos.cli import mediator, party, planning, trying
 from eranos.cli.output import complain
 from eranos.errors import EranosWarning, InputError
 
@@ -33,7 +33,8 @@ for command in (
     party.show,
     party.predict,
     planning.prepare,
-    planning.simulate,
+    trying.simulate,
+    trying.plan,
 ):
     app.command()(command)
 

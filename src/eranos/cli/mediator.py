@@ -54,9 +54,10 @@ def settle(
         terms, loaded, pot=pot, previous=previous, without=without or (), cross_check=cross_check,
         model=public, amended=amended, progress=True,
     ).save(output)  # fmt: skip
+    page = eranos.write_report(settlement, output)
     text = (
         f"Send each party its own folder under {output / 'parties'} and nothing else: whoever "
-        f"reads {output / 'audit'} has the full model."
+        f"reads {output / 'audit'} has the full model. The mediator's report is {page}."
     )
     if settlement.coefficients:
         text += f" The table to publish is {output / 'coefficients.csv'}."

@@ -1,4 +1,4 @@
-"""The commands for the time before anyone releases."""
+"""The demo, and the commands that set a study up."""
 
 import shutil
 import sys
@@ -36,10 +36,14 @@ def demo(
     from eranos.simulation.demonstration import STORY
 
     result = eranos.demo(output, progress=True)
+    page = eranos.write_report(result, output)
     if as_json:
         report(as_json, result.to_dict())
         return
-    files = f"The study, tables, ledgers, releases and rewards are in {output}. Each step by hand:"
+    files = (
+        f"The study, tables, ledgers, releases and rewards are in {output}, and {page} shows the "
+        "result. Each step by hand:"
+    )
     commands = "\n".join(f"  {printable(command)}" for command in result.commands(_program()))
     print(paragraph(STORY), paragraph(files), commands, result, sep="\n\n")
 
@@ -107,66 +111,6 @@ def prepare(
         "It holds the rows, and is not private."
     )
     report(as_json, {"file": str(output), "privacy": "none", "public": network.fingerprint}, text)
-
-
-def simulate(
-    study: options.StudyPath,
-    data: options.DataPath,
-    by: Annotated[str, Option(metavar="COL", help="The column that names each row's party.")],
-    epsilon: Annotated[
-        list[str] | None,
-        Option(metavar="[NAME=]E", help="Everyone's epsilon, or one party's. Repeatable."),
-    ] = None,
-    renyi: Annotated[
-        list[str] | None,
-        Option(metavar="[NAME=]ORDER,E", help="The same as a Renyi guarantee. Repeatable."),
-    ] = None,
-    method: options.Method = "statistics",
-    public: options.Public = None,
-    repeats: Annotated[int, Option(metavar="N", help="How many splits to average over.")] = 20,
-    seed: Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")] = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="DIR", help="Also write the results here.")
-    ] = None,
-    columns: options.Columns = None,
-    encoding: options.Encoding = None,
-    decimal: options.DecimalMark = None,
-    delimiter: options.Delimiter = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Try a collaboration on held-out splits of one table. Not private."""
-    terms = eranos.Study.load(study)
-    if output:
-        check_output(output / "simulation.json", "simulation", [study, data])
-        check_output(output / "repeats.csv", "table", [study, data])
-    result = eranos.simulate(
-        terms, options.table(data, columns, encoding, decimal, delimiter), by=by,
-        epsilon=_epsilons(epsilon or [], renyi or []), method=method, repeats=repeats, rng=seed,
-        model=public, progress=True,
-    )  # fmt: skip
-    if output:
-        result.save(output)
-    report(as_json, result.to_dict(), result, *[f"Wrote {output}."] * bool(output))
-
-
-def _epsilons(plain: list[str], renyi: list[str]) -> dict[str | None, "float | eranos.Renyi"]:
-    if not (plain or renyi):
-        raise InputError("A simulation needs a privacy cost. Give --epsilon or --renyi.")
-    epsilons: dict[str | None, float | eranos.Renyi] = {}
-    for texts, read in ((plain, _number), (renyi, options.renyi)):
-        for text in texts:
-            name, _, figure = (part.strip() for part in text.rpartition("="))
-            if (name or None) in epsilons:
-                raise InputError(f"An epsilon is given twice for {name or 'everyone'}. Give one.")
-            epsilons[name or None] = read(figure)
-    return epsilons
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(f"--epsilon has {text!r}. Give a number, or NAME=number.") from None
 
 
 def _program() -> str:

@@ -1,19 +1,39 @@
 """The kinds of plot that results use. All return their axes and never show them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eranos.display.text import printable
+from eranos.display.text import printable, quoted
+from eranos.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
-_COLORS = ("#0072B2", "#E69F00", "#009E73")
-_MOST_NAMED = 40
+_COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000", "#999999")
+# Lines differ in marker too, for a page that is printed in gray.
+_MARKERS = "os^vDPX<"
+_MOST_NAMED, _MOST_INTERVALS, _LONGEST_LABEL = 40, 120, 40
+
+T = TypeVar("T")
+
+
+class Curve(NamedTuple):
+    """`bounds` are a band around `y`, and `marked` is the x that stands out."""
+
+    x: Sequence[Any]
+    y: ArrayLike
+    bounds: tuple[ArrayLike, ArrayLike] | None = None
+    marked: float | None = None
+
+
+def chosen(kind: str, kinds: Mapping[str, T]) -> T:
+    if kind not in kinds:
+        raise InputError(f"There is no plot {kind!r}. Use {quoted(kinds)}.")
+    return kinds[kind]
 
 
 def bars(
@@ -27,7 +47,11 @@ def bars(
 ) -> "Axes":
     """Draw a group of horizontal bars for each name. `errors` belong to the first series."""
     if len(names) > _MOST_NAMED:
-        return _ranked(series, errors, label, title, ax)
+        first = np.asarray(next(iter(series.values())))
+        bounds = (
+            None if errors is None else (first - np.asarray(errors), first + np.asarray(errors))
+        )
+        return _ranked(series, bounds, label, title, ax)
     ax = _labeled(ax, names, label, title, row_height=0.2 + 0.13 * len(series))
     height = 0.8 / len(series)
     for index, (name, values) in enumerate(series.items()):
@@ -41,13 +65,17 @@ def bars(
             xerr=None if index else errors,
         )
     if len(series) > 1:
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        _legend(
+            ax,
+            [one for one in ax.containers if one.get_label() in series][-len(series) :],
+            list(series),
+        )
     return ax
 
 
 def _ranked(
     series: Mapping[str, ArrayLike],
-    errors: ArrayLike | None,
+    bounds: tuple[ArrayLike, ArrayLike] | None,
     label: str,
     title: str,
     ax: "Axes | None",
@@ -58,13 +86,13 @@ def _ranked(
     ax = _labeled(ax, range(10), label, title, row_height=0.33)
     ax.set_yticks([1, len(first)], ["largest", f"smallest of {len(first):,}"])
     ax.set_ylim(1.02 * len(first), -0.02 * len(first))
-    if errors is not None:
-        low, high = (first - np.asarray(errors))[order], (first + np.asarray(errors))[order]
+    if bounds is not None:
+        low, high = np.asarray(bounds)[:, order]
         ax.hlines(ranks, low, high, color="0.75", linewidth=0.8)
     for color, (name, values) in zip(_COLORS, series.items(), strict=False):
         ax.plot(np.asarray(values)[order], ranks, ".", markersize=3, color=color, label=name)
     if len(series) > 1:
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), markerscale=3)
+        _legend(ax, ax.lines[-len(series) :], list(series), markerscale=3)
     return ax
 
 
@@ -72,14 +100,11 @@ def matrix(
     names: Sequence[object], values: ArrayLike, *, label: str, title: str, ax: "Axes | None"
 ) -> "Axes":
     """Draw a heat map that is white at 0."""
-    if ax is None:
-        from matplotlib import pyplot
-
-        _, ax = pyplot.subplots(figsize=(7.5, 6), layout="constrained")
+    ax = _plain(ax, 6)
     reach = np.abs(values).max() or 1
     ax.figure.colorbar(ax.imshow(values, "RdBu", vmin=-reach, vmax=reach), ax=ax, label=label)
     if len(names) <= _MOST_NAMED:
-        labels = [printable(name) for name in names]
+        labels = [_short(name) for name in names]
         ax.set_xticks(range(len(names)), labels, rotation=90, parse_math=False)
         ax.set_yticks(range(len(names)), labels, parse_math=False)
     ax.set_title(title, loc="left")
@@ -97,18 +122,118 @@ def intervals(
     ratios: bool = False,
 ) -> "Axes":
     """Draw a point and its interval for each name. `ratios` go on a log axis, around 1."""
+    if len(names) > _MOST_INTERVALS and not ratios:
+        return _ranked({"": estimates}, bounds, label, title, ax)
     ax = _labeled(ax, names, label, title, row_height=0.33, neutral=int(ratios))
-    if ratios:
-        from matplotlib.ticker import LogLocator
-
-        ax.set_xscale("log")
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter("")
     rows = np.arange(len(names))
     ax.hlines(rows, *bounds, color=_COLORS[0], linewidth=2)
     ax.plot(estimates, rows, "o", color=_COLORS[0], markersize=5)
+    if ratios:
+        _logarithmic(ax)
     return ax
+
+
+def curves(
+    series: Mapping[str, Curve],
+    *,
+    along: str,
+    label: str,
+    title: str,
+    ax: "Axes | None",
+    log: bool = False,
+) -> "Axes":
+    """Draw a line for each name. Of more than eight, those are spread from highest to lowest."""
+    ax, names = _plain(ax), _spread(series)
+    lines = []
+    for name, color, marker in zip(names, _COLORS, _MARKERS, strict=False):
+        x, y, bounds, marked = series[name]
+        x = [_short(step) if isinstance(step, str) else step for step in x]
+        lines += ax.plot(x, y, marker=marker, color=color, markersize=4, linewidth=1.5)
+        if bounds is not None:
+            ax.fill_between(x, *np.asarray(bounds, float), color=color, alpha=0.15, linewidth=0)
+        if marked is not None and marked in x:
+            height = np.asarray(y)[x.index(marked)]
+            ax.plot(marked, height, "o", markersize=11, markerfacecolor="none", color=color)
+    if log:
+        _logarithmic(ax)
+    some = f" ({len(names)} of {len(series):,} parties)" * (len(names) < len(series))
+    _titled(ax, along + some, title)
+    ax.set_ylabel(printable(label), parse_math=False)
+    ax.grid(color="0.9")
+    _legend(ax, lines, names)
+    return ax
+
+
+def tradeoffs(
+    wrong: ArrayLike, series: Mapping[str, ArrayLike], *, title: str, ax: "Axes | None"
+) -> "Axes":
+    """Draw the fraction of members that each attacker finds, against its false alarms."""
+    ax, percents = _plain(ax), 100 * np.asarray(wrong)
+    names = _spread({name: Curve([], found) for name, found in series.items()})
+    lines = ax.plot([0, 100], [0, 100], ":", color="0.3")
+    for name, color, marker in zip(names, _COLORS, _MARKERS, strict=False):
+        found = 100 * np.asarray(series[name])
+        lines += ax.plot(percents, found, color=color, marker=marker, markevery=0.2, markersize=4)
+    _titled(ax, "% of outsiders wrongly named", title)
+    ax.set(xlim=(0, 100), ylim=(0, 100), ylabel="% of members found")
+    ax.grid(color="0.9")
+    _legend(ax, lines, ["guessing", *names])
+    return ax
+
+
+def _plain(ax: "Axes | None", height: float = 5) -> "Axes":
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
+
+
+def _spread(series: Mapping[str, Curve]) -> list[str]:
+    heights = {name: np.nan_to_num(np.asarray(c.y, float)).mean() for name, c in series.items()}
+    ranked = sorted(series, key=lambda name: -heights[name])
+    places = np.linspace(0, len(ranked) - 1, min(len(ranked), len(_COLORS))).round().astype(int)
+    kept = {ranked[place] for place in places}
+    return [name for name in series if name in kept]
+
+
+def _logarithmic(ax: "Axes") -> None:
+    from matplotlib.ticker import LogLocator
+
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter("")
+
+
+def _legend(ax: "Axes", handles: Sequence[Any], names: Sequence[str], **options: Any) -> None:
+    """Under the plot, so that a narrow one keeps its width."""
+    from matplotlib.transforms import offset_copy
+
+    labels = [_short(name) for name in names]
+    options |= {
+        "bbox_transform": offset_copy(ax.transAxes, ax.get_figure(), y=-34, units="points"),  # type: ignore[arg-type]
+        "ncols": int(np.clip(48 // (6 + max(map(len, labels), default=0)), 1, 4)),
+        "columnspacing": 1,
+        "frameon": False,
+    }
+    legend = ax.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), **options)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def _short(name: object) -> str:
+    text, half = printable(name), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def _titled(ax: "Axes", label: str, title: str) -> None:
+    # parse_math=False keeps a name with dollar signs from being typeset as a formula.
+    ax.set_xlabel(printable(label), parse_math=False)
+    ax.set_title(printable(title), loc="left", parse_math=False)
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)
 
 
 def _labeled(
@@ -119,17 +244,10 @@ def _labeled(
     row_height: float,
     neutral: int = 0,
 ) -> "Axes":
-    if ax is None:
-        from matplotlib import pyplot
-
-        _, ax = pyplot.subplots(figsize=(7.5, 1.4 + row_height * len(names)), layout="constrained")
-    # parse_math=False keeps a name with dollar signs from being typeset as a formula.
-    ax.set_yticks(range(len(names)), [printable(name) for name in names], parse_math=False)
+    ax = _plain(ax, 1.4 + row_height * len(names))
+    ax.set_yticks(range(len(names)), [_short(name) for name in names], parse_math=False)
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
-    ax.set_xlabel(printable(label), parse_math=False)
-    ax.set_title(printable(title), loc="left", parse_math=False)
+    _titled(ax, label, title)
     ax.axvline(neutral, color="0.4", linewidth=0.8)
     ax.grid(axis="x", color="0.9")
-    ax.set_axisbelow(True)
-    ax.spines[["top", "right"]].set_visible(False)
     return ax

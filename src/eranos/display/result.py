@@ -33,9 +33,13 @@ class View:
             for row in self.rows
         ]
 
+    @property
+    def left(self) -> list[bool]:
+        """Which columns hold text, and so are set flush left."""
+        return [any(isinstance(row.get(name), str) for row in self.rows) for name in self.columns]
+
     def text(self) -> str:
-        left = [any(isinstance(row.get(name), str) for row in self.rows) for name in self.columns]
-        table = text_table(self.header, self.cells, left) if self.rows else ""
+        table = text_table(self.header, self.cells, self.left) if self.rows else ""
         notes = "\n".join(map(paragraph, self.notes))
         return "\n\n".join(part for part in (paragraph(self.title), table, notes) if part)
 

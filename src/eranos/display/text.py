@@ -43,6 +43,17 @@ def quoted(names: Iterable[object], limit: int = 8) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
+def listed(names: Sequence[str], word: str = "and", limit: int = 6) -> str:
+    """List names in a sentence.
+
+    >>> listed("abc"), listed("abcd", limit=2)
+    ('a, b and c', 'a, b and 2 more')
+    """
+    more = len(names) - limit
+    *first, last = [*names[:limit], f"{more:,} more"] if more > 1 else names
+    return f"{', '.join(first)} {word} {last}" if first else last
+
+
 def cell(value: object, spec: str = ".4g") -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"

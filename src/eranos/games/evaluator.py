@@ -156,7 +156,7 @@ def evaluating(game: Game, plan: Plan) -> Iterator[Evaluator]:
     # The built-in utilities use every core already, and are quicker than a look-up.
     slow = not isinstance(game.value, Summed)
     if slow and isinstance(plan.executor, futures.ProcessPoolExecutor):
-        _check_portable(game, plan.executor)
+        check_portable(game, plan.executor, "game")
     with (
         opened(plan.cache, game) if slow and plan.cache else nullcontext() as store,
         meter("Valuing coalitions", progress=plan.progress) as show,
@@ -165,11 +165,11 @@ def evaluating(game: Game, plan: Plan) -> Iterator[Evaluator]:
         yield Evaluator(game, plan, Tally(plan.max_seconds, show), rng, store)
 
 
-def _check_portable(game: Game, executor: futures.Executor) -> None:
+def check_portable(work: object, executor: futures.Executor, noun: str) -> None:
     try:
-        executor.submit(id, game).result()
+        executor.submit(id, work).result()
     except Exception as error:
         raise InputError(
-            f"The game cannot be sent to another process: {error}. Define its function at the top "
-            "level of a module, or use a ThreadPoolExecutor or Dask."
+            f"The {noun} cannot be sent to another process: {error}. Define its function at the "
+            "top level of a module, or use a ThreadPoolExecutor or Dask."
         ) from None

@@ -40,11 +40,15 @@ class Plan:
             raise InputError(
                 f"The cache is a {type(self.cache).__name__}. Give games.Cache(path, data=...)."
             )
-        if not (self.executor is None or isinstance(self.executor, Executor)):
-            raise InputError(
-                f"The executor is a {type(self.executor).__name__}. Give a "
-                "concurrent.futures.Executor; for Dask that is client.get_executor()."
-            )
+        check_executor(self.executor)
+
+
+def check_executor(executor: object) -> None:
+    if not isinstance(executor, Executor | None):
+        raise InputError(
+            f"The executor is a {type(executor).__name__}. Give a concurrent.futures.Executor; for "
+            "Dask that is client.get_executor()."
+        )
 
 
 def planned(max_evaluations: int | None, rng: Rng, options: Options) -> Plan:

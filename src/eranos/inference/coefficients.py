@@ -15,6 +15,7 @@ from eranos.display.result import Result, View
 from eranos.errors import InputError
 from eranos.files import PathLike, write_bytes
 from eranos.inference.contrasts import Contrast, contrasts
+from eranos.messages.reward import Reward
 from eranos.study.codes import NumberCode
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Kind, Study
@@ -98,6 +99,19 @@ class Coefficients(Result):
         if privacy != "dp":
             notes.append("These figures are not private: they rest on rows without real noise.")
         return cls(target, MEASURES[study.kind], level, privacy, source, tuple(notes), tuple(rows))
+
+    @classmethod
+    def from_reward(cls, reward: Reward, level: float = 0.9) -> "Coefficients":
+        draws, encoding = reward.draws, Encoding.of(reward.study)
+        # The truth is one more draw from the same posterior, hence Student's t.
+        covariance = np.atleast_2d(np.cov(draws.T)) * (1 + 1 / len(draws))
+        rows = estimates(
+            encoding, draws.mean(axis=0), covariance, level=level, freedom=len(draws) - 1
+        )
+        return cls.of(
+            reward.study, list(rows), privacy=reward.privacy,
+            source=f"from the reward of {reward.party}", refined=reward.refined, level=level,
+        )  # fmt: skip
 
     def to_dict(self) -> dict[str, Any]:
         head = {key: value for key, value in vars(self).items() if key != "rows"}

@@ -67,4 +67,4 @@ class Regression:
 
 
 def intercept_only(value: float, size: int) -> Floats:
-    return np.pad([value], (0, size - 1))
+    return np.array([value] + [0.0] * (size - 1))

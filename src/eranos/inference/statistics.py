@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import chdtrc
@@ -13,9 +12,6 @@ from eranos.messages.release import Release, Statistics, Update
 from eranos.privacy.noise import count_weight
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Kind
-
-if TYPE_CHECKING:
-    from eranos.inference.networks.evidence import Reader
 
 _MODELS: Mapping[Kind, Callable[[Statistics, Encoding], Evidence]] = {
     "linear": linear.evidence,
@@ -86,13 +82,15 @@ def heard(cohorts: Iterable[Cohort], encoding: Encoding) -> list[Cohort]:
 
 
 def party_evidence(
-    cohorts: Iterable[Cohort], encoding: Encoding, reader: "Reader | None" = None
+    cohorts: Iterable[Cohort],
+    encoding: Encoding,
+    read: Callable[[Sequence[Update]], Evidence] | None = None,
 ) -> Evidence:
     """What a party's cohorts say about the shared coefficients. They share the party's offset."""
 
     def own(cohort: Cohort) -> Evidence:
-        if reader and cohort.updates:
-            return reader.evidence(cohort.updates)
+        if read and cohort.updates:
+            return read(cohort.updates)
         if cohort.first and cohort.refining:
             return logistic.refined(cohort.first, cohort.refining, encoding)
         return _MODELS[encoding.study.kind](cohort.parts[0], encoding)

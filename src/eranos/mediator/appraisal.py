@@ -1,6 +1,6 @@
 """What each party's releases are worth, and what its reward should be worth."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -17,11 +17,12 @@ from eranos.games.coalitions import subsets
 from eranos.inference.sampling.coalitions import Fits, prior_for
 from eranos.inference.scales import scale_findings
 from eranos.inference.statistics import Cohort, cohorts_of, heard, party_evidence
-from eranos.mediator.valuing import padded, singly, snapped, valued
+from eranos.mediator.valuing import STUDYS, Rules, padded, singly, snapped, valued
 from eranos.messages.release import Release
 from eranos.rewards.targets import breakaways, largest_rho, targets
 from eranos.study.encoding import Encoding
 from eranos.study.records import digest
+from eranos.study.terms import Rewards
 from eranos.utilities.evidence import conditioned, information_gain, surprise
 
 if TYPE_CHECKING:
@@ -34,17 +35,24 @@ class Appraisal:
 
     `fits` is there under the full and mcmc tiers, and then takes the place of `evidence`.
     `reader` is there if any release is a DP-SGD update.
+
+    `values`, `alone` and `total` are in the units of `game`. Rewards are worth from `floors` to
+    `full`, in nats. The two sets differ only where one game sets shares and another grades rewards.
     """
 
     encoding: Encoding
     cohorts: Mapping[str, Mapping[str, Cohort]]
     evidence: Mapping[str, Evidence]
     fits: Fits | None
+    game: Game
     values: Values
     alone: Floats
     total: float
+    floors: Floats
+    full: float
     rational_rho: float
     stable_rho: float
+    rules: Rules
     reader: "Reader | None" = None
 
     @property
@@ -54,7 +62,7 @@ class Appraisal:
 
     @cached_property
     def targets(self) -> Floats:
-        return targets(self.values.values, self.alone, self.total, self.rho)
+        return targets(self.values.values, self.floors, self.full, self.rho)
 
     @cached_property
     def doubts(self) -> list[str]:
@@ -83,31 +91,44 @@ def appraise(
     releases: Sequence[Release],
     model: object = None,
     *,
+    rules: Rules = STUDYS,
+    reader: "Reader | None" = None,
     progress: bool = False,
 ) -> Appraisal:
+    """`reader` spares a caller with many appraisals from building the network for each."""
     terms, inference = encoding.study.rewards, encoding.study.model.inference
     cohorts = {name: cohorts_of(own, encoding) for name, own in sorted(by_party(releases).items())}
     audible = {name: heard(some.values(), encoding) for name, some in cohorts.items()}
-    reader = _reader(encoding, releases, model)
+    reader = reader or _reader(encoding, releases, model)
     read = tracked(list(audible.items()), "Reading updates", progress=progress and bool(reader))
     evidence = {name: _evidence(name, some, encoding, reader) for name, some in read}
     prior = model if callable(model) else None
     fits, names = None, tuple(cohorts)
     if inference != "gaussian" or prior is not None:
         fits = Fits.of(encoding, prior_for(encoding, prior), inference, audible)
-    # A party that adds nothing is kept out of the game. Sampling would give it a value that is
-    # not quite 0, and the least core could pay it.
-    players = [name for name in names if audible[name] and name != terms.given] or names[:1]
-    game = _sampled_game(fits, players, progress) if fits else _game(encoding, evidence, players)
-    values = valued(game, terms, _seed(releases), progress)
-    alone, total = singly(game), float(snapped(game(np.ones(len(players))))[0])
-    best, worth = breakaways(game, values.values)
-    rational = largest_rho(values.values, total, values.values, alone)
-    stable = min(rational, largest_rho(values.values, total, best, snapped(worth)))
-    alone, values = padded(replace(values, values=alone), names).values, padded(values, names)
-    return Appraisal(
-        encoding, cohorts, evidence, fits, values, alone, total, rational, stable, reader
+    players = playing(audible, terms)
+    paying = (
+        _sampled_game(fits, players, progress) if fits else game_of(encoding, evidence, players)
     )
+    game = game_of(encoding, evidence, players, rules.utility) if rules.utility else paying
+    values = valued(game, terms, seed_of(releases), rules, progress)
+    (alone, total), (floors, full) = _ends(game), _ends(paying)
+    best, worth = breakaways(paying, values.values)
+    rational = largest_rho(values.values, full, values.values, floors)
+    stable = min(rational, largest_rho(values.values, full, best, snapped(worth)))
+    alone, floors = (padded(replace(values, values=own), names).values for own in (alone, floors))
+    return Appraisal(
+        encoding, cohorts, evidence, fits, game, padded(values, names), alone, total, floors, full,
+        rational, stable, rules, reader,
+    )  # fmt: skip
+
+
+def playing(audible: Mapping[str, Sequence[Cohort]], terms: Rewards) -> list[str]:
+    """A party that adds nothing is kept out of the game.
+
+    Sampling would give it a value that is not quite 0, and the least core could pay it.
+    """
+    return [name for name in audible if audible[name] and name != terms.given] or list(audible)[:1]
 
 
 def by_party(releases: Sequence[Release]) -> dict[str, list[Release]]:
@@ -135,11 +156,28 @@ def _reader(encoding: Encoding, releases: Sequence[Release], model: object) -> "
     return Reader(encoding, network)
 
 
-def _game(encoding: Encoding, evidence: Mapping[str, Evidence], players: Sequence[str]) -> Game:
+def game_of(
+    encoding: Encoding,
+    evidence: Mapping[str, Evidence],
+    players: Sequence[str],
+    utility: Callable[..., Game] | None = None,
+) -> Game:
     terms = encoding.study.rewards
     evidence, prior = conditioned(evidence, encoding.prior, terms.given)
-    measure = surprise if terms.utility == "surprise" else information_gain
-    return measure({name: evidence[name] for name in players}, prior=prior)
+    measure = utility or (surprise if terms.utility == "surprise" else information_gain)
+    game = measure({name: evidence[name] for name in players}, prior=prior)
+    if not (isinstance(game, Game) and game.players == tuple(players)):
+        raise InputError(
+            "The utility must return a Game of the evidence's parties, in their order. Write it "
+            "like eranos.utilities.surprise."
+        )
+    return game
+
+
+def _ends(game: Game) -> tuple[Floats, float]:
+    """What each player is worth alone, and all together, beyond no one."""
+    none, everyone = game(np.repeat([[False], [True]], len(game.players), axis=1))
+    return snapped(singly(game) - none), float(snapped(np.array(everyone - none)))
 
 
 def _sampled_game(fits: Fits, names: Sequence[str], progress: bool) -> Game:
@@ -149,7 +187,7 @@ def _sampled_game(fits: Fits, names: Sequence[str], progress: bool) -> Game:
     return Game(names, lambda members: table[members @ 2 ** np.arange(len(names))])
 
 
-def _seed(releases: Sequence[Release]) -> int:
+def seed_of(releases: Sequence[Release]) -> int:
     """From the releases, so that an auditor gets the same values and no one can redraw them."""
     return int(
         digest(
@@ -165,7 +203,7 @@ def _evidence(
     party: str, cohorts: Sequence[Cohort], encoding: Encoding, reader: "Reader | None"
 ) -> Evidence:
     try:
-        return party_evidence(cohorts, encoding, reader)
+        return party_evidence(cohorts, encoding, reader.evidence if reader else None)
     except (InputError, np.linalg.LinAlgError):
         raise InputError(
             f"The release of {party!r} holds statistics that no table could give. "

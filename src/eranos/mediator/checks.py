@@ -7,10 +7,10 @@ import numpy as np
 
 from eranos.display.text import quoted
 from eranos.inference.sampling.diagnostics import troubles
+from eranos.mediator.appraisal import Appraisal
 from eranos.mediator.valuing import EFFICIENT
 from eranos.messages.base import PrivacyLabel
 from eranos.messages.statement import Account, Check, Diagnostics, Status
-from eranos.study.terms import Rewards
 
 SAMPLER = "sampler converged"
 # In nats. A sampled worth is itself an estimate.
@@ -26,27 +26,28 @@ _NOTHING_ADDED = "The releases add nothing, so every reward is the prior."
 
 def party_checks(
     accounts: Sequence[Account],
-    total: float,
+    appraisal: Appraisal,
     privacy: PrivacyLabel,
-    terms: Rewards,
     diagnostics: Diagnostics | None,
 ) -> dict[str, tuple[Check, ...]]:
     """The checks as each party sees them. They name no other party."""
     slack = _SAMPLED_TOLERANCE if diagnostics else _TOLERANCE
+    floors = dict(zip(appraisal.values.players, appraisal.floors.tolist(), strict=True))
+    given = appraisal.encoding.study.rewards.given
     values, rewards = np.array(sorted((own.value, own.reward_value) for own in accounts)).T
     best_below = np.maximum.accumulate([-np.inf, *rewards])
-    common = _common_checks(accounts, total, privacy, terms.valuation)
+    common = _common_checks(accounts, appraisal, privacy)
     common += [_sampler_check(diagnostics)] if diagnostics else []
 
     def checks(own: Account) -> tuple[Check, ...]:
         overtaken = best_below[values.searchsorted(own.value - slack)] > own.reward_value + slack
-        return (*_own_checks(own, overtaken, terms.given, slack), *common)
+        return (*_own_checks(own, floors[own.name], overtaken, given, slack), *common)
 
     return {own.name: checks(own) for own in accounts}
 
 
 def _own_checks(
-    own: Account, overtaken: bool, given: str | None, slack: float
+    own: Account, floor: float, overtaken: bool, given: str | None, slack: float
 ) -> tuple[Check, ...]:
     return (
         _check(
@@ -57,7 +58,7 @@ def _own_checks(
         ),
         _check(
             "individual rationality",
-            own.reward_value >= own.alone - slack,
+            own.reward_value >= floor - slack,
             "The reward is worth at least the party's own release.",
             "The party's release alone is worth more than all of them together, so no reward can "
             "match it. Noise or disagreement between parties can do this.",
@@ -94,24 +95,25 @@ def settlement_checks(
 
 
 def _common_checks(
-    accounts: Sequence[Account], total: float, privacy: PrivacyLabel, valuation: str
+    accounts: Sequence[Account], appraisal: Appraisal, privacy: PrivacyLabel
 ) -> list[Check]:
+    valuation = None if appraisal.rules.valuation else appraisal.encoding.study.rewards.valuation
     private: Status = "held" if privacy == "dp" else "not-applicable"
     untouched = "Settling read the releases alone, so it spent no one's privacy."
     return [
         _check(
             "efficiency",
-            _close(sum(account.value for account in accounts), total),
+            _close(sum(account.value for account in accounts), appraisal.total),
             "The values add up to what all the releases are worth together.",
             "The values do not add up to what all the releases are worth together.",
             moot=None if valuation in EFFICIENT else _NOT_EFFICIENT,
         ),
         _check(
             "someone gets the full model",
-            _close(max(account.reward_value for account in accounts), total),
+            _close(max(account.reward_value for account in accounts), appraisal.full),
             "The best reward is worth as much as all the releases together.",
             "No reward is worth as much as all the releases together.",
-            moot=None if total else _NOTHING_ADDED,
+            moot=None if appraisal.full else _NOTHING_ADDED,
         ),
         Check(name="privacy", status=private, detail=_LABELS.get(privacy, untouched)),
         Check(

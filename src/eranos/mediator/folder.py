@@ -4,6 +4,7 @@ settlement.json      for the mediator and an auditor; written last
 coefficients.csv     if the study publishes
 interim.json         if the study has a refining round; each party's folder has a copy
 audit/               the study, every release, and the secret seed
+report.html          the mediator's page, if one was written
 parties/NAME/        all that one party receives
 """
 
@@ -14,7 +15,6 @@ from pathlib import Path
 
 from eranos.errors import InputError
 from eranos.files import PathLike, explained, write_bytes
-from eranos.mediator.appraisal import appraise
 from eranos.mediator.names import folder_name
 from eranos.mediator.paying import paid
 from eranos.mediator.rounds import Earlier
@@ -27,7 +27,6 @@ from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.messages.reward import Reward
 from eranos.messages.statement import FILE_NAME as STATEMENT
 from eranos.messages.statement import Secret, Statement, Summary
-from eranos.study.encoding import Encoding
 from eranos.study.findings import warn
 from eranos.study.records import digest
 from eranos.study.terms import Study
@@ -87,7 +86,7 @@ def load(folder: PathLike) -> Settlement:
     interim = Interim.load(root / INTERIM) if study.model.rounds > 1 else None
     rewards = {name: Reward.load(_party_folder(root, name) / REWARD) for name in names}
     statements = {name: Statement.load(_party_folder(root, name) / STATEMENT) for name in names}
-    return Settlement(study, releases, rewards, statements, interim, summary, secret.seed)
+    return Settlement(study, releases, rewards, interim, statements, summary, secret.seed)
 
 
 def _check_history(root: Path, old: Summary, new: Summary) -> None:
@@ -105,15 +104,8 @@ def _check_history(root: Path, old: Summary, new: Summary) -> None:
 
 def _repaid(settlement: Settlement, pot: float | None, seed: str) -> Settlement:
     summary, releases = settlement._summary, settlement.releases
-    if summary.own_prior and not settlement._appraisal:
-        raise InputError(
-            "The folder holds other draws of this settlement, which cannot be redone without its "
-            "prior. Call settle with model= again, or choose a new folder."
-        )
-    appraisal = settlement._appraisal or appraise(Encoding.of(settlement.study), releases)
-    return paid(
-        appraisal, releases, pot, seed, Earlier.before(summary.parties), summary.cross_check
-    )
+    earlier = Earlier.before(summary.parties)
+    return paid(settlement._appraised, releases, pot, seed, earlier, summary.cross_check)
 
 
 def _inputs_hash(study: Study, releases: Sequence[Release], summary: Summary) -> str:

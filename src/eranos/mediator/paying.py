@@ -51,8 +51,9 @@ def paid(
     accounts = _accounts(appraisal, parties, worth, pot, earlier)
     statements, summary = _written_up(appraisal, releases, accounts, pot, tiers)
     interim = rounds.interim(appraisal.encoding, releases)
-    kept = appraisal if appraisal.fits or appraisal.reader else None
-    return Settlement(study, tuple(releases), rewards, statements, interim, summary, seed, kept)
+    return Settlement(
+        study, tuple(releases), rewards, interim, statements, summary, seed, appraisal
+    )
 
 
 def _stream(seed: str, purpose: str) -> np.random.Generator:
@@ -131,7 +132,7 @@ def _written_up(
     }
     remarks, parties = wording.remarks(appraisal), by_party(releases)
     top_value, diagnostics = max(a.value for a in accounts), fits.diagnostics() if fits else None
-    own_checks = party_checks(accounts, appraisal.total, privacy, study.rewards, diagnostics)
+    own_checks = party_checks(accounts, appraisal, privacy, diagnostics)
     statements = {
         own.name: Statement(
             kind="statement",

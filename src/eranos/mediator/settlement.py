@@ -10,14 +10,18 @@ import numpy as np
 from eranos.display import plots
 from eranos.display.result import Result, View
 from eranos.display.text import counted
+from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.games import Values
 from eranos.inference.coefficients import Coefficients
-from eranos.mediator.appraisal import Appraisal
+from eranos.mediator.appraisal import Appraisal, appraise, seed_of
+from eranos.mediator.hindsight import share_ranges
+from eranos.mediator.wording import AFTER_SHARE, luck
 from eranos.messages.interim import Interim
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
 from eranos.messages.statement import Diagnostics, Statement, Summary
+from eranos.study.encoding import Encoding
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
@@ -35,12 +39,18 @@ class Settlement(Result):
     study: Study
     releases: Sequence[Release]
     rewards: Mapping[str, Reward]
-    statements: Mapping[str, Statement]
     interim: Interim | None
+    _statements: Mapping[str, Statement]
     _summary: Summary
     _seed: str
-    # Kept under the sampled tiers, where it is slow to redo and may rest on the user's prior.
+    # Absent from a settlement that was loaded.
     _appraisal: Appraisal | None = None
+
+    @cached_property
+    def statements(self) -> Mapping[str, Statement]:
+        """What each party is told. The range of its share is slow, and so waits until now."""
+        ranges = share_ranges(self._appraisal, seed_of(self.releases)) if self._appraisal else {}
+        return {name: _ranged(one, ranges.get(name)) for name, one in self._statements.items()}
 
     @property
     def coefficients(self) -> Coefficients | None:
@@ -92,16 +102,24 @@ class Settlement(Result):
 
         return load(folder)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each party's worth alone, its value, and the worth of its reward."""
-        parties = self._summary.parties
-        series = {
-            "alone": [party.alone for party in parties],
-            "value": [party.value for party in parties],
-            "reward": [party.reward_value for party in parties],
-        }
-        title = f"Settlement of {self.study.name}" + " (not private)" * (self.privacy != "dp")
-        return plots.bars([p.name for p in parties], series, label="nats", title=title, ax=ax)
+    def plot(self, ax: "Axes | None" = None, *, kind: str = "rewards") -> "Axes":
+        """Draw each party's worth alone, its value, and the worth of its reward.
+
+        The other kinds are "shares", with their range under the privacy noise, "interactions", and
+        "epsilon", which is the values had everyone's epsilon been smaller.
+        """
+        from eranos.mediator.plots import KINDS
+
+        return plots.chosen(kind, KINDS)(self, ax)
+
+    @cached_property
+    def _appraised(self) -> Appraisal:
+        if self._summary.own_prior and not self._appraisal:
+            raise InputError(
+                "This settlement rests on a prior of the mediator's own, which is never stored. "
+                "Call settle with model= again."
+            )
+        return self._appraisal or appraise(Encoding.of(self.study), self.releases)
 
     def _view(self) -> View:
         summary = self._summary
@@ -122,6 +140,15 @@ class Settlement(Result):
         notes += [c.detail for c in summary.checks if c.status == "not-applicable"]
         rows = [party.model_dump() for party in summary.parties]
         return View(title, ("name", "epsilon", *figures), rows, notes, formats)
+
+
+def _ranged(statement: Statement, ends: tuple[float, float] | None) -> Statement:
+    if not ends:
+        return statement
+    summary = (*statement.summary[:AFTER_SHARE], luck(*ends), *statement.summary[AFTER_SHARE:])
+    return statement.model_copy(
+        update={"share_p05": ends[0], "share_p95": ends[1], "summary": summary}
+    )
 
 
 def _method_notes(summary: Summary) -> Iterator[str]:

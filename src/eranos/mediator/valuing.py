@@ -1,14 +1,16 @@
 """The study's valuation, applied to the parties' game."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from eranos import games
 from eranos.arrays import Floats
 from eranos.errors import InputError
-from eranos.games import Game, Values
+from eranos.games import Game, Values, weights
 from eranos.games.summed import Summed
 from eranos.study.terms import Rewards, Valuation
 
@@ -16,6 +18,7 @@ from eranos.study.terms import Rewards, Valuation
 EFFICIENT = ("shapley", "least-core", "nucleolus")
 # A value below this is rounding error, which the power rho would blow up into a real reward.
 _NOTHING = 1e-10
+_ROUGHLY_EXACT, _ROUGH_BACKGROUNDS = 14, 200
 _FUNCTIONS: Mapping[Valuation, Callable[..., Values]] = {
     "shapley": games.shapley,
     "banzhaf": games.banzhaf,
@@ -28,8 +31,71 @@ _FUNCTIONS: Mapping[Valuation, Callable[..., Values]] = {
 }
 
 
-def valued(game: Game, terms: Rewards, seed: int, progress: bool) -> Values:
+@dataclass(frozen=True)
+class Rules:
+    """What an experiment changes: a `utility` or a `valuation` of its own, and the effort.
+
+    A `rough` valuation samples sooner, for callers that average over many of them.
+    """
+
+    utility: Callable[..., Game] | None = None
+    valuation: Callable[..., Any] | None = None
+    rough: bool = False
+
+
+STUDYS, ROUGH = Rules(), Rules(rough=True)
+
+
+def valued(
+    game: Game, terms: Rewards, seed: int, rules: Rules = STUDYS, progress: bool = False
+) -> Values:
+    if rules.valuation:
+        values = _own(game, rules.valuation, seed)
+    else:
+        options = _keys(terms, len(game.players)) | (_roughly(game, terms) if rules.rough else {})
+        values = _FUNCTIONS[terms.valuation](game, **options, rng=seed, progress=progress)
+    return replace(values, values=snapped(values.values))
+
+
+def size_weights(terms: Rewards, count: int) -> Floats:
+    """The chance of joining each number of others. Shapley's stand in for a core solution."""
+    keys = _keys(terms, count)
+    match terms.valuation:
+        case "banzhaf":
+            return weights.binomial(count)
+        case "beta":
+            return weights.beta_binomial(count, keys.get("alpha", 16), keys.get("beta", 1))
+        case "leave-one-out":
+            return np.asarray(np.arange(count) == count - 1, dtype=np.float64)
+        case "semivalue":
+            return weights.given(count, keys["weights"])
+    return weights.uniform(count, keys.get("size", count))
+
+
+def _roughly(game: Game, terms: Rewards) -> dict[str, Any]:
     count = len(game.players)
+    if count <= _ROUGHLY_EXACT or terms.valuation in ("least-core", "nucleolus"):
+        return {}
+    return {"method": "backgrounds", "max_evaluations": _ROUGH_BACKGROUNDS * (count + 1)}
+
+
+def _own(game: Game, valuation: Callable[..., Any], seed: int) -> Values:
+    seeded = "rng" in inspect.signature(valuation).parameters
+    found = valuation(game, rng=seed) if seeded else valuation(game)
+    try:
+        listed = [found[name] for name in game.players] if hasattr(found, "keys") else found
+        figures = np.asarray(listed, dtype=np.float64)
+    except (KeyError, TypeError, ValueError):
+        figures = np.zeros(0)
+    if figures.shape != (len(game.players),) or not np.isfinite(figures).all():
+        raise InputError(
+            f"The valuation returned a {type(found).__name__} that is not a finite number for each "
+            f"of {len(game.players)} players. Return Values, a dict by name, or an array."
+        )
+    return Values(game.players, figures, 0 * figures, 0, exact=True, method="own")
+
+
+def _keys(terms: Rewards, count: int) -> dict[str, Any]:
     keys = terms.model_dump(include={"alpha", "beta", "size", "weights"}, exclude_none=True)
     # A study is agreed before anyone knows how many will join.
     if terms.size:
@@ -41,8 +107,7 @@ def valued(game: Game, terms: Rewards, seed: int, progress: bool) -> Values:
                 f"The study's weights are all on joining {count} others or more, and only {count} "
                 "parties have a release that counts. Amend the weights, or add releases."
             )
-    values = _FUNCTIONS[terms.valuation](game, **keys, rng=seed, progress=progress)
-    return replace(values, values=snapped(values.values))
+    return keys
 
 
 def padded(values: Values, names: tuple[str, ...]) -> Values:

@@ -59,6 +59,8 @@ _AVERAGED = (
 _PRIOR_ONLY = (
     "A reward worth nothing is the study's prior: its coefficients say nothing about anyone's rows."
 )
+# How many sentences of a summary it takes to state the share.
+AFTER_SHARE = 4
 NOBODY_EARNS = "No party has a positive value, so the shares are equal."
 
 
@@ -69,7 +71,7 @@ def measure(terms: Rewards) -> str:
 def remarks(appraisal: Appraisal) -> Mapping[str, list[str]]:
     """What was out of the ordinary for each party."""
     encoding, values = appraisal.encoding, appraisal.values
-    terms, by_rule = encoding.study.rewards, graded(values.values, appraisal.total, appraisal.rho)
+    terms, by_rule = encoding.study.rewards, graded(values.values, appraisal.full, appraisal.rho)
 
     def about(index: int, name: str) -> Iterator[str]:
         cohorts = appraisal.cohorts[name]
@@ -80,7 +82,7 @@ def remarks(appraisal: Appraisal) -> Mapping[str, list[str]]:
             yield "The study takes this release as given: its value is 0, its reward the prior."
         if values.values[index] < 0:
             yield f"The value is negative, {values.values[index]:.3g} nats, and counts as 0."
-        if appraisal.alone[index] > appraisal.total * (1 + 1e-9):
+        if appraisal.floors[index] > appraisal.full * (1 + 1e-9):
             yield "The target was capped at what all releases are worth, below the value alone."
         elif appraisal.targets[index] > by_rule[index] * (1 + 1e-9):
             yield f"The target was raised from {by_rule[index]:.3g} nats to the value alone."
@@ -116,7 +118,7 @@ def summary(
     pot: float | None,
     amendments: Sequence[str],
 ) -> Iterator[str]:
-    study, total = appraisal.encoding.study, appraisal.total
+    study, total, full = appraisal.encoding.study, appraisal.total, appraisal.full
     parties = counted(len(appraisal.evidence), "party", "parties")
     yield f"{own.name} took part in the study {study.name!r}, of {parties}, {_cost(own, releases)}."
     yield f"Worth is counted in nats. It measures {measure(study.rewards)}."
@@ -137,7 +139,7 @@ def summary(
         )
     if appraisal.values.values.max() <= 0:
         yield NOBODY_EARNS
-    fraction = f", or {own.reward_value / total:.0%} of the full model" if total else ""
+    fraction = f", or {own.reward_value / full:.0%} of the full model" if full else ""
     yield (
         f"Your reward is {study.rewards.draws:,} draws from a model worth "
         f"{own.reward_value:.3g} nats{fraction}. {_use(study)}"
@@ -189,6 +191,13 @@ def _terms(appraisal: Appraisal) -> Iterator[str]:
         yield _INTERIM
     if study.rewards.publish:
         yield "The study publishes the full model's coefficients, so anyone can read its estimates."
+
+
+def luck(low: float, high: float) -> str:
+    return (
+        f"The privacy noise is a matter of luck. Nine draws of it in ten would put your share "
+        f"between {low:.1%} and {high:.1%}."
+    )
 
 
 def amended(amendments: Sequence[str]) -> str:

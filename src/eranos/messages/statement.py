@@ -86,12 +86,17 @@ class _Accounts(Message):
 
 
 class Statement(Account, _Accounts):
-    """What one party is told. `top_value` is the largest value of any party."""
+    """What one party is told. `top_value` is the largest value of any party.
+
+    Nine in ten draws of everyone's privacy noise would put the share between its `p05` and `p95`.
+    """
 
     kind: Literal["statement"]
     party_count: Count
     top_value: float
     rho: float
+    share_p05: Annotated[float | None, WHERE_USED] = None
+    share_p95: Annotated[float | None, WHERE_USED] = None
     summary: tuple[str, ...]
 
     def __str__(self) -> str:

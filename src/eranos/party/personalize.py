@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from eranos.arrays import Floats
+from eranos.arrays import Floats, applied
 from eranos.messages.reward import Reward
 from eranos.party.ensembles import Ensemble
 from eranos.party.outcomes import Outcomes
@@ -114,35 +114,60 @@ def going_alone(own: Own, encoding: Encoding, start: Floats | None = None) -> Mo
 def _averaged(
     mean: Floats, covariance: Floats, own: OwnRows | Outcomes, encoding: Encoding
 ) -> LinearModel:
-    """Average several priors by how well each explains the party's rows.
-
-    Half the prior weight is near the given belief about the shared model, and half ignores it.
-    """
-    near = [(mean, covariance + k * encoding.offset) for k in _OFFSET_MULTIPLES]
-    width = 1 if isinstance(own, OwnRows) else _LOG_WIDENING
-    apart = [
-        (0 * mean, width * encoding.variances(_INTERCEPT_VARIANCE, v)) for v in _SLOPE_VARIANCES
-    ]
-    weights = [1 / len(half) for half in (near, apart) for _ in half]
+    candidates = priors(mean, covariance, encoding)
     if isinstance(own, OwnRows):
         noise_variance, freedom = _noise(own, encoding)
-        fits = [_updated(*prior, own, noise_variance) for prior in near + apart]
-    else:
-        noise_variance, freedom = 0.0, np.inf
-        fits = [own.fitted(*prior) for prior in near + apart]
-    means, covariances, log_evidence = (np.array(part) for part in zip(*fits, strict=True))
-    shares = softmax(np.log(weights) + log_evidence)
-    mean = shares @ means
-    covariance = np.tensordot(shares, covariances, 1) + ((means - mean).T * shares) @ (means - mean)
-    return LinearModel(mean, covariance, noise_variance, freedom)
+        fits = updated(*candidates, own.gram / noise_variance, own.moment / noise_variance)
+        return LinearModel(*mixed(*fits), noise_variance, freedom)
+    each = (own.fitted(*prior) for prior in zip(*candidates, strict=True))
+    return LinearModel(*mixed(*map(np.array, zip(*each, strict=True))), 0.0, np.inf)
+
+
+def priors(mean: Floats, covariance: Floats, encoding: Encoding) -> tuple[Floats, Floats]:
+    """The means and covariances that a party averages over, along a new first axis.
+
+    Some are near the given belief about the shared model, and the rest ignore it. This and the
+    next three functions also take many beliefs at once, along leading axes.
+    """
+    width = 1 if encoding.study.target.type == "number" else _LOG_WIDENING
+    near = [covariance + k * encoding.offset for k in _OFFSET_MULTIPLES]
+    apart = [
+        0 * covariance + width * encoding.variances(_INTERCEPT_VARIANCE, slopes)
+        for slopes in _SLOPE_VARIANCES
+    ]
+    return np.array([mean] * len(near) + [0 * mean] * len(apart)), np.array(near + apart)
+
+
+def updated(
+    means: Floats, covariances: Floats, precision: Floats, shift: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each prior's posterior under Gaussian evidence, and its log evidence up to a constant."""
+    pull = shift - applied(precision, means)
+    growth = np.eye(means.shape[-1]) + covariances @ precision
+    narrowed = np.asarray(np.linalg.solve(growth, covariances), dtype=np.float64)
+    step = applied(narrowed, pull)
+    fit = np.sum(means * (shift + pull) + pull * step, axis=-1) - np.linalg.slogdet(growth)[1]
+    return means + step, (narrowed + narrowed.mT) / 2, fit / 2
+
+
+def mixed(means: Floats, covariances: Floats, log_evidence: Floats) -> tuple[Floats, Floats]:
+    """Average by how well each prior explains the rows. The near ones start with half."""
+    weights = [1 / len(half) for half in (_OFFSET_MULTIPLES, _SLOPE_VARIANCES) for _ in half]
+    shares = softmax(np.log(weights) + log_evidence.T, axis=-1).T[..., None]
+    mean = np.sum(shares * means, axis=0)
+    between = (means - mean)[..., None] * (means - mean)[..., None, :]
+    return mean, np.sum(shares[..., None] * (covariances + between), axis=0)
+
+
+def shrunk(covariance: Floats, draws: int) -> Floats:
+    """Shrink toward the diagonal, since few draws of many coefficients overstate correlations."""
+    size = covariance.shape[-1]
+    shrinkage = size / (size + draws)
+    return np.asarray(covariance * (1 - shrinkage + shrinkage * np.eye(size)))
 
 
 def _moments(draws: Floats) -> tuple[Floats, Floats]:
-    """Shrink toward the diagonal, since few draws of many coefficients overstate correlations."""
-    count, size = draws.shape
-    covariance = np.cov(draws.T).reshape(size, size)
-    shrinkage = size / (size + count)
-    return draws.mean(axis=0), covariance * (1 - shrinkage + shrinkage * np.eye(size))
+    return draws.mean(axis=0), shrunk(np.atleast_2d(np.cov(draws.T)), len(draws))
 
 
 def _noise(own: OwnRows, encoding: Encoding) -> tuple[float, float]:
@@ -152,15 +177,3 @@ def _noise(own: OwnRows, encoding: Encoding) -> tuple[float, float]:
     inverse = np.linalg.inv(own.gram + penalty)
     freedom = own.count - float(np.sum(inverse * own.gram)) + _PRIOR_ROWS
     return (own.residual(inverse @ own.moment) + _PRIOR_ROWS * assumed) / freedom, freedom
-
-
-def _updated(
-    mean: Floats, covariance: Floats, own: OwnRows, noise_variance: float
-) -> tuple[Floats, Floats, float]:
-    """One prior's posterior mean and covariance, and its log evidence up to a constant."""
-    pull = (own.moment - own.gram @ mean) / noise_variance
-    growth = np.eye(len(mean)) + covariance @ own.gram / noise_variance
-    narrowed = np.linalg.solve(growth, covariance)
-    misfit = own.residual(mean) / noise_variance - pull @ narrowed @ pull
-    log_evidence = -0.5 * (np.linalg.slogdet(growth)[1] + misfit)
-    return mean + narrowed @ pull, (narrowed + narrowed.T) / 2, float(log_evidence)

@@ -125,23 +125,17 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
 
     def coefficients(self, *, level: float = 0.9) -> Coefficients:
         """The shared model's coefficients, or after `fit` the party's own."""
-        encoding, draws = self._regression(), self._reward().draws
-        if getattr(self, "n_rows_", 0):
-            model, privacy = self._own(), "none"
-            mean, covariance, freedom = model.mean, model.covariance, model.freedom
-            source = f"from the reward of {self._reward().party} and {self.n_rows_:,} own rows"
-        else:
-            # The truth is one more draw from the same posterior, hence Student's t.
-            covariance = np.atleast_2d(np.cov(draws.T)) * (1 + 1 / len(draws))
-            mean, freedom, privacy = draws.mean(axis=0), len(draws) - 1, self._reward().privacy
-            source = f"from the reward of {self._reward().party}"
+        encoding, reward = self._regression(), self._reward()
+        if not getattr(self, "n_rows_", 0):
+            return Coefficients.from_reward(reward, level)
+        own = self._own()
         return Coefficients.of(
             encoding.study,
-            list(estimates(encoding, mean, covariance, level=level, freedom=freedom)),
-            privacy=privacy,
-            source=source,
-            refined=self._reward().refined,
-            shared=not getattr(self, "n_rows_", 0),
+            list(estimates(encoding, own.mean, own.covariance, level=level, freedom=own.freedom)),
+            privacy="none",
+            source=f"from the reward of {reward.party} and {self.n_rows_:,} own rows",
+            refined=reward.refined,
+            shared=False,
             level=level,
         )
 

@@ -83,6 +83,18 @@ def checked_scale(encoding: Encoding, epsilon: float | None) -> float:
     return scale
 
 
+def noised_statistics(
+    total: ExactSum,
+    encoding: Encoding,
+    sampler: Sampler,
+    epsilon: float | None,
+    anchor: Anchor | None,
+) -> Statistics:
+    scale = checked_scale(encoding, epsilon)
+    gram, count = add_noise(total, scale, encoding.squared_radius, sampler)
+    return Statistics(noise_scale=scale, noisy_count=count, gram=gram, anchor=anchor)
+
+
 def noised_release(
     total: ExactSum,
     encoding: Encoding,
@@ -96,11 +108,9 @@ def noised_release(
     anchor: Anchor | None = None,
     renyi: Renyi | None = None,
 ) -> Release:
-    study, scale = encoding.study, checked_scale(encoding, epsilon)
-    gram, count = add_noise(total, scale, encoding.squared_radius, sampler)
-    statistics = Statistics(noise_scale=scale, noisy_count=count, gram=gram, anchor=anchor)
+    statistics = noised_statistics(total, encoding, sampler, epsilon, anchor)
     return labeled(
-        study, statistics, privacy=privacy, party=party, epsilon=epsilon, cohort=cohort,
+        encoding.study, statistics, privacy=privacy, party=party, epsilon=epsilon, cohort=cohort,
         round=round, renyi=renyi,
     )  # fmt: skip
 

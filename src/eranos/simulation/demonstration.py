@@ -73,7 +73,7 @@ class Demo(Result):
             "from pooling the raw rows."
         )
         columns = ("name", "rows", "epsilon", "alone", "share", "reward_value", "simulated_gain")
-        formats = {"alone": ".2f", "share": ".1%", "reward_value": ".2f", "simulated_gain": "+.1%"}
+        formats = {"alone": ".2f", "share": ".1%", "reward_value": ".2f", "simulated_gain": "+z.1%"}
         return View(title, columns, rows, formats=formats)
 
 
@@ -97,6 +97,7 @@ def demo(folder: PathLike = "eranos-demo", *, progress: bool = False) -> Demo:
         study, root / "households.csv", by="party", epsilon=EPSILON, repeats=REPEATS, rng=0,
         progress=progress,
     )  # fmt: skip
+    assert isinstance(simulation, Simulation)
     return Demo(root, settlement, simulation)
 
 

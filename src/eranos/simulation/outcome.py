@@ -1,58 +1,67 @@
-"""What a simulation found."""
+"""What a simulation found under one setting."""
 
 import json
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from eranos.display import parties as drawn
 from eranos.display import plots
 from eranos.display.export import csv_bytes
 from eranos.display.result import Result, View
 from eranos.display.text import cell, counted
 from eranos.files import PathLike, write_bytes
-from eranos.inference.coefficients import half_width
+from eranos.games.pairs import Interactions
+from eranos.mediator.hindsight import pairs
+from eranos.privacy.accounting import MAX_EPSILON
+from eranos.simulation.averages import averaged, means
+from eranos.simulation.experiment import Experiment, Repeat
 from eranos.simulation.scores import ERRORS, SCORES
+from eranos.simulation.settings import Setting
+from eranos.simulation.workers import spread
 from eranos.study.codes import NumberCode
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 FORMAT = 1
-_AVERAGED = ("train_rows", "alone", "value", "share", "reward_value")
-_ERRORS = ("error_alone", "error_with_reward")
-_LEVEL = 0.95
-# Enough repeats make any gain significant, since they reuse the same rows.
-_NEGLIGIBLE = 0.005
-
-
-@dataclass(frozen=True)
-class Repeat:
-    """One split and one draw of the noise. NaN stands where there were too few rows to test on."""
-
-    total: float
-    shared: Mapping[str, float]
-    pooled: Mapping[str, float]
-    parties: Sequence[Mapping[str, Any]]
-    unconverged: bool = False
+NOT_PRIVATE = "A simulation reads raw rows and uses seeded noise. It is not private."
+MARK = " (simulated, not private)"
+# The multiples of everyone's epsilon that are tried for a plot, and the most repeats for those.
+_NEARBY, _REPEATS_FOR_PLOTS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8), 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulation(Result):
-    """Means over the repeats of a simulated collaboration. It is not private.
+    """Means over the repeats of a simulated collaboration. It holds raw rows, and is not private.
 
     `shared` scores the model from all releases and `pooled` a fit to all raw rows, both on
     everyone's test rows. A party's `gain` is the fraction by which its reward lowers its error,
-    with a 95% interval over the splits. `error` names that error.
+    with a 95% interval over the splits. `error` names that error. `seed` repeats the run.
     """
 
-    study: Study
+    seed: int | None
+    _experiment: Experiment
+    _setting: Setting
     _repeats: Sequence[Repeat]
     privacy: str = "simulated"
+
+    @property
+    def study(self) -> Study:
+        return self._setting.study
+
+    @property
+    def setting(self) -> dict[str, float | str]:
+        """The value of each swept term, if this is part of a sweep."""
+        return dict(self._setting.labels)
 
     @property
     def total(self) -> float:
@@ -60,111 +69,157 @@ class Simulation(Result):
 
     @property
     def shared(self) -> dict[str, float | None]:
-        return _means([repeat.shared for repeat in self._repeats])
+        return means([repeat.shared for repeat in self._repeats])
 
     @property
     def pooled(self) -> dict[str, float | None]:
-        return _means([repeat.pooled for repeat in self._repeats])
+        return means([repeat.pooled for repeat in self._repeats])
 
     @property
     def error(self) -> str:
         return ERRORS[self.study.target.type]
 
-    @property
+    @cached_property
     def parties(self) -> list[dict[str, Any]]:
         by_party = zip(*(repeat.parties for repeat in self._repeats), strict=True)
-        return [_averaged(runs) for runs in by_party]
+        return [averaged(runs) for runs in by_party]
+
+    @property
+    def checks(self) -> dict[str, dict[str, int]]:
+        """For each guarantee, in how many repeats it had each status."""
+        return {
+            name: dict(Counter(repeat.checks[name] for repeat in self._repeats))
+            for name in self._repeats[0].checks
+        }
+
+    @property
+    def repeats(self) -> "pd.DataFrame":
+        """A row for each party in each repeat."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows())
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "kind": "simulation",
-            "format": FORMAT,
-            "privacy": self.privacy,
-            "study": self.study.name,
-            "repeats": len(self._repeats),
-            "total": self.total,
-            "shared": self.shared,
-            "pooled": self.pooled,
-            "error": self.error,
-            "parties": self.parties,
-        }
+        head = {"kind": "simulation", "format": FORMAT, "privacy": self.privacy}
+        head |= {"study": self.study.name, "repeats": len(self._repeats), "seed": self.seed}
+        return head | {"error": self.error} | self._figures()
 
     def save(self, folder: PathLike) -> None:
         """Write the means to simulation.json, and every repeat of every party to repeats.csv."""
-        rows = [
-            {"repeat": number, **party, "privacy": self.privacy}
-            for number, repeat in enumerate(self._repeats, 1)
-            for party in repeat.parties
-        ]
-        table = csv_bytes(list(rows[0]), (list(row.values()) for row in rows))
-        write_bytes(Path(folder, "repeats.csv"), table)
-        write_bytes(Path(folder, "simulation.json"), json.dumps(self.to_dict(), indent=1).encode())
+        save_results(folder, self.to_dict(), list(self._rows()))
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each party's gain on going alone, with its interval."""
-        parties = self.parties
-        gain, low, high = (
-            100 * np.array([party[key] for party in parties], dtype=float)
-            for key in ("gain", "gain_low", "gain_high")
-        )
-        return plots.intervals(
-            [party["name"] for party in parties],
-            gain,
-            (low, high),
-            label=f"% less {self.error} than alone, with a 95% interval over splits",
-            title="Gain from the reward (simulated, not private)",
-            ax=ax,
-        )
+    def plot(self, ax: "Axes | None" = None, *, kind: str = "gain") -> "Axes":
+        """Draw each party's "gain" on going alone, the "shares", or the "interactions".
+
+        "epsilon" draws value against everyone's epsilon, and first runs a few more repeats.
+        """
+        label = f"% less {self.error} than alone"
+        kinds: Mapping[str, Callable[[Axes | None], Axes]] = {
+            "gain": partial(drawn.gains, self.parties, label, f"Gain from the reward{MARK}"),
+            "shares": partial(drawn.shares, self.parties, f"Shares{MARK}"),
+            "epsilon": self._plot_epsilon,
+            "interactions": lambda ax: self._pairs.plot(ax),
+        }
+        return plots.chosen(kind, kinds)(ax)
+
+    def _figures(self) -> dict[str, Any]:
+        keys = ("total", "shared", "pooled", "parties", "checks")
+        return {key: getattr(self, key) for key in keys}
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        for number, repeat in enumerate(self._repeats, 1):
+            whole = {"total": repeat.total}
+            for model in ("shared", "pooled"):
+                whole |= {f"{model}_{key}": score for key, score in getattr(repeat, model).items()}
+            for party in repeat.parties:
+                yield {**self.setting, "repeat": number, **party, **whole, "privacy": self.privacy}
+
+    @cached_property
+    def _pairs(self) -> Interactions:
+        count = 1 if self._slow else min(len(self._repeats), _REPEATS_FOR_PLOTS)
+        games = [one.game for one in self._experiment.appraisals(range(count), self._setting)]
+        return pairs(games, {party["name"]: party["value"] for party in self.parties})
+
+    @property
+    def _slow(self) -> bool:
+        return self._experiment.method == "dp-sgd" or self.study.model.inference == "mcmc"
+
+    @cached_property
+    def _nearby(self) -> Sequence["Simulation"]:
+        def scaled(factor: float) -> Setting:
+            epsilons = self._setting.epsilons.items()
+            changed = {name: e and min(e * factor, MAX_EPSILON) for name, e in epsilons}
+            return replace(self._setting, epsilons=changed)
+
+        if self._slow:
+            return [self]
+        count = min(len(self._repeats), _REPEATS_FOR_PLOTS)
+        return simulated(self._experiment, list(map(scaled, _NEARBY)), count, self.seed)
+
+    def _plot_epsilon(self, ax: "Axes | None") -> "Axes":
+        series = {}
+        for runs in zip(*(one.parties for one in self._nearby), strict=True):
+            x, y = (np.array([run[key] for run in runs], float) for key in ("epsilon", "value"))
+            name = runs[0]["name"]
+            series[name] = plots.Curve(x.tolist(), y, marked=self._setting.epsilons[name])
+        title = f"Value as everyone's epsilon changes{MARK}"
+        return plots.curves(series, along="epsilon", label="value", title=title, ax=ax, log=True)
 
     def _view(self) -> View:
-        splits = counted(len(self._repeats), "split")
+        splits, unit = counted(len(self._repeats), "split"), " nats" * self._in_nats
         title = (
             f"Simulation of {self.study.name!r}: means over {splits}, "
-            f"worth {self.total:.4g} nats together"
+            f"worth {self.total:.4g}{unit} together"
         )
-        target, key = self.study.target, next(iter(self.shared))
-        column = NumberCode.of(target.column, target).title if target.range else target.column
-        notes = (
+        key = next(iter(self.shared))
+        scored = (
             f"Held-out {SCORES[key]} is {cell(self.shared[key], '.3f')} for the shared model, and "
-            f"{cell(self.pooled[key], '.3f')} for a fit to everyone's raw rows.",
-            f"An error is the mean {self.error} of {column} on the party's own test rows. The "
-            "verdict comes from the gain's 95% interval over the splits.",
-            *["Each epsilon is the total over both rounds."] * (self.study.model.rounds > 1),
-            "A simulation reads raw rows and uses seeded noise. It is not private.",
+            f"{cell(self.pooled[key], '.3f')} for a fit to everyone's raw rows."
         )
-        columns = ("name", "rows", "epsilon", "value", "share", *_ERRORS, "gain", "verdict")
-        formats = {"value": ".3f", "share": ".1%", "gain": "+.1%"}
-        return View(title, columns, self.parties, notes, formats)
+        lying = any(party["behavior"] != "honest" for party in self.parties)
+        columns = ("name", *["behavior"] * lying, "rows", "epsilon", "value", "share")
+        columns += ("error_alone", "error_with_reward", "gain", "verdict")
+        return View(title, columns, self.parties, (scored, *self._notes()), FORMATS)
+
+    @property
+    def _in_nats(self) -> bool:
+        return not self._setting.rules.utility
+
+    def _notes(self) -> Iterator[str]:
+        target = self.study.target
+        column = NumberCode.of(target.column, target).title if target.range else target.column
+        yield (
+            f"An error is the mean {self.error} of {column} on the party's own test rows. The "
+            "verdict comes from the gain's 95% interval over the splits."
+        )
+        if self.study.model.rounds > 1:
+            yield "Each epsilon is the total over both rounds."
+        yield NOT_PRIVATE + ("" if self.seed is None else f" Its seed is {self.seed}.")
 
 
-def _mean(figures: Sequence[float]) -> float | None:
-    known = [figure for figure in figures if not math.isnan(figure)]
-    return math.fsum(known) / len(known) if known else None
+FORMATS = {"value": ".3f", "share": ".1%", "gain": "+z.1%"}
 
 
-def _means(scores: Sequence[Mapping[str, float]]) -> dict[str, float | None]:
-    return {key: _mean([score[key] for score in scores]) for key in scores[0]}
+def simulated(
+    experiment: Experiment,
+    settings: Sequence[Setting],
+    repeats: int,
+    seed: int | None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> list[Simulation]:
+    # A user's function may keep state, which a copy in each worker would not share.
+    own = [experiment.mechanism, experiment.model]
+    own += [part for one in settings for part in (one.rules.utility, one.rules.valuation)]
+    runs = spread(
+        partial(experiment.run, settings=settings), repeats, executor, label="Simulating",
+        progress=progress, portable=not any(map(callable, own)),
+    )  # fmt: skip
+    by_setting = zip(settings, zip(*runs, strict=True), strict=True)
+    return [Simulation(seed, experiment, setting, found) for setting, found in by_setting]
 
 
-def _averaged(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    means = {key: _mean([run[key] for run in runs]) for key in (*_AVERAGED, *_ERRORS)}
-    alone, rewarded = (np.array([run[key] for run in runs]) for key in _ERRORS)
-    gain = low = high = None
-    verdict = "unclear"
-    if alone.mean() > 0:
-        ratio = float(rewarded.mean() / alone.mean())
-        gain = 1 - ratio
-        if len(runs) > 1:
-            # The delta method for a ratio of paired means.
-            stderr = (rewarded - ratio * alone).std(ddof=1) / alone.mean() / math.sqrt(len(runs))
-            reach = half_width(_LEVEL, len(runs) - 1) * float(stderr)
-            low, high = gain - reach, gain + reach
-            verdict = _verdict(low, high)
-    fixed = {key: runs[0][key] for key in ("name", "epsilon", "rows")}
-    return {**fixed, **means, "gain": gain, "gain_low": low, "gain_high": high, "verdict": verdict}
-
-
-def _verdict(low: float, high: float) -> str:
-    if max(-low, high) < _NEGLIGIBLE:
-        return "little difference"
-    return "join" if low > 0 else "do not join" if high < 0 else "unclear"
+def save_results(folder: PathLike, fields: Mapping[str, Any], rows: list[dict[str, Any]]) -> None:
+    table = csv_bytes(list(rows[0]), (list(row.values()) for row in rows))
+    write_bytes(Path(folder, "repeats.csv"), table)
+    write_bytes(Path(folder, "simulation.json"), json.dumps(fields, indent=1).encode())

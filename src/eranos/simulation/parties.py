@@ -13,6 +13,7 @@ from eranos.mediator.admission import check_parties
 from eranos.party.frames import as_table
 from eranos.privacy.accounting import checked_epsilon
 from eranos.privacy.renyi import Renyi
+from eranos.simulation.dividing import Division
 from eranos.study.encoding import Encoding
 from eranos.study.findings import cell_findings, scale_findings
 from eranos.study.records import checked_name
@@ -20,66 +21,86 @@ from eranos.study.rows import RowReader, Rows, gathered
 from eranos.tables.levels import ABSENT
 
 TRAIN_FRACTION = 0.7
+_LABELS = "the party of each row"
 
 Epsilons = float | Renyi | Mapping[str | None, float | Renyi] | Mapping[str, float | Renyi]
 
 
 def read_parties(
-    encoding: Encoding, data: Any, by: str | None
+    encoding: Encoding, data: Any, by: Any, division: Division | None, rng: np.random.Generator
 ) -> tuple[dict[str, Rows], list[str]]:
     """Each party's usable rows, and what there is to say about reading them."""
-    if isinstance(data, Mapping) == (by is not None):
+    if isinstance(data, Mapping) + (by is not None) + (division is not None) != 1:
         raise InputError(
-            "Give either a mapping from each party's name to its table, or one table and by=, the "
-            "column that names each row's party."
+            "Say in one way who the parties are: a table for each by name, or one table with "
+            "--by (by=), the column that names each row's party, or with --parties (parties=)."
         )
-    parties: dict[str, Rows] = {}
-    if by is None:
-        findings: list[str] = []
-        for name, table in data.items():
-            given = table if isinstance(table, tuple) else (table,)
-            reader = RowReader(
-                encoding,
-                as_table(encoding.study, *given),
-                people=True,
-                name=f"The table of {name!r}",
-            )
-            parties[str(name)], found = _usable(reader)
-            findings += [f"{name}: {finding}" for finding in found]
+    if division:
+        rows, findings = usable(RowReader(encoding, _table(encoding, data), people=True))
+        parties = division.dealt(rows, encoding, rng)
+    elif by is not None:
+        parties, findings = _grouped(encoding, _table(encoding, data), by)
     else:
-        reader = RowReader(encoding, data, people=True, by=by)
-        rows, findings = _usable(reader)
-        labels = reader.groups.labels
-        if len(labels) > max(20, reader.rows / 3):
-            raise InputError(
-                f"Column {by!r} has {len(labels):,} labels in {reader.rows:,} rows, which leaves "
-                "too few rows for each party. Give the column that names each row's organisation."
-            )
-        check_parties(encoding.study, labels)
-        for index in sorted(range(len(labels)), key=lambda index: _natural(labels[index])):
-            parties[labels[index]] = rows.where(rows.group == index)
+        parties, findings = {}, []
+        for name, table in data.items():
+            title = f"The table of {name!r}"
+            reader = RowReader(encoding, _table(encoding, table), people=True, name=title)
+            parties[str(name)], found = usable(reader)
+            findings += [f"{name}: {finding}" for finding in found]
     check_parties(encoding.study, [checked_name(name, "party") for name in parties])
     return parties, findings
+
+
+def _table(encoding: Encoding, given: Any) -> Any:
+    return as_table(encoding.study, *(given if isinstance(given, tuple) else (given,)))
+
+
+def _grouped(encoding: Encoding, table: Any, by: Any) -> tuple[dict[str, Rows], list[str]]:
+    if not isinstance(by, str):
+        if not (hasattr(table, "assign") and np.shape(by) == (len(table),)):
+            raise InputError("Give by= as a column's name, or with a party's name for each row.")
+        table, by = table.assign(**{_LABELS: np.asarray(by)}), _LABELS
+    reader = RowReader(encoding, table, people=True, by=by)
+    rows, findings = usable(reader)
+    labels = reader.groups.labels
+    if len(labels) > max(20, reader.rows / 3):
+        raise InputError(
+            f"Column {by!r} has {len(labels):,} labels in {reader.rows:,} rows, which leaves "
+            "too few rows for each party. Give the column that names each row's organisation."
+        )
+    check_parties(encoding.study, labels)
+    order = sorted(range(len(labels)), key=lambda index: _natural(labels[index]))
+    return {labels[index]: rows.where(rows.group == index) for index in order}, findings
+
+
+def by_name(given: Any) -> dict[str | None, Any]:
+    """One figure for everyone, or a mapping or a Series by name, where None covers the rest."""
+    pairs = given.items() if hasattr(given, "items") else [(None, given)]
+    return {None if name is None else str(name): value for name, value in pairs}
+
+
+def for_each(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
+    chosen = by_name(given)
+    if unknown := [name for name in chosen if name is not None and name not in names]:
+        raise InputError(
+            f"The {what} is given for {quoted(unknown)}, but the parties are "
+            f"{quoted(names, limit=20)}. Correct the name."
+        )
+    if None not in chosen and (lacking := [name for name in names if name not in chosen]):
+        raise InputError(f"No {what} is given for {quoted(lacking)}. Add one, or one for everyone.")
+    return {name: chosen[name if name in chosen else None] for name in names}
 
 
 def epsilon_by_party(
     epsilon: Epsilons, names: Sequence[str], delta: float
 ) -> dict[str, float | None]:
     """Each party's epsilon, where None stands for no noise."""
-    given: Any = epsilon if hasattr(epsilon, "items") else {None: epsilon}  # a Series too
-    chosen = {None if name is None else str(name): value for name, value in given.items()}
-    if unknown := [name for name in chosen if name is not None and name not in names]:
-        raise InputError(
-            f"An epsilon is given for {quoted(unknown)}, but the parties are "
-            f"{quoted(names, limit=20)}. Correct the name."
-        )
-    if None not in chosen and (lacking := [name for name in names if name not in chosen]):
-        raise InputError(
-            f"No epsilon is given for {quoted(lacking)}. Add one, or one for everyone."
-        )
-    plain = {name: e.converted(delta) if isinstance(e, Renyi) else e for name, e in chosen.items()}
-    checked = {name: None if e == math.inf else checked_epsilon(e) for name, e in plain.items()}
-    return {name: checked[name if name in checked else None] for name in names}
+
+    def checked(cost: Any) -> float | None:
+        plain = cost.converted(delta) if isinstance(cost, Renyi) else cost
+        return None if np.array_equal(plain, math.inf) else checked_epsilon(plain)
+
+    return {name: checked(cost) for name, cost in for_each(epsilon, names, "epsilon").items()}
 
 
 def split(rows: Rows, by_person: bool, rng: np.random.Generator) -> tuple[Rows, Rows]:
@@ -90,7 +111,7 @@ def split(rows: Rows, by_person: bool, rng: np.random.Generator) -> tuple[Rows, 
     return rows.where(training), rows.where(~training)
 
 
-def _usable(reader: RowReader) -> tuple[Rows, list[str]]:
+def usable(reader: RowReader) -> tuple[Rows, list[str]]:
     rows = gathered(reader, reader.encoding.size).labeled()
     rows = rows.where((rows.person != ABSENT) & (rows.group != ABSENT))
     findings = [*cell_findings(reader), *scale_findings(reader)]

@@ -2,90 +2,142 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from eranos.arrays import Floats
 from eranos.mediator.rounds import interim
-from eranos.messages.release import Anchor, Release, Update
-from eranos.party.statistics import Selection, labeled, noised_release, summed
+from eranos.messages.release import Anchor, Release, Statistics, Update
+from eranos.party.statistics import Selection, labeled, noised_statistics, summed
 from eranos.privacy.accounting import Event, composed_epsilon, noise_multiplier
 from eranos.privacy.noise import seeded_sampler
+from eranos.privacy.sums import ExactSum
+from eranos.simulation.behaviors import HONEST, Behavior
+from eranos.simulation.mechanisms import Mechanism, as_statistics, exact_vector, noised_by
 from eranos.study.encoding import Encoding
 from eranos.study.rows import Rows, gathered
 
 if TYPE_CHECKING:
     from eranos.horizontal.averaging import Averaging
+    from eranos.inference.networks.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Sender:
+    """One party, with the rows that it will release. It sums them once, whatever the epsilon.
+
+    Each row stands for `weight` of them, so that a forecast need not draw millions.
+    """
+
+    name: str
+    rows: Rows
+    encoding: Encoding
+    behavior: Behavior = HONEST
+    mechanism: Mechanism | None = None
+    weight: Fraction = Fraction(1)
+
+    @classmethod
+    def of(cls, name: str, rows: Rows, encoding: Encoding) -> "Sender":
+        counted = gathered(Selection(encoding.study.privacy)([rows]), encoding.size)
+        return cls(name, counted, encoding)
+
+    @cached_property
+    def _sums(self) -> dict[Anchor | None, ExactSum]:
+        return {}
+
+    def _sum(self, anchor: Anchor | None) -> ExactSum:
+        if anchor not in self._sums:
+            total, (times, over) = (
+                summed([self.rows], self.encoding, anchor),
+                self.weight.as_integer_ratio(),
+            )
+            gram = total.gram * times * (self.behavior.kind != "noise-only") // over
+            self._sums[anchor] = ExactSum(gram, total.count * times // over)
+        return self._sums[anchor]
+
+    def statistics(
+        self, epsilon: float | None, rng: np.random.Generator, anchor: Anchor | None = None
+    ) -> Statistics:
+        """`epsilon` is the total over the study's rounds, which share it equally."""
+        encoding, total, epsilon = self.encoding, self._sum(anchor), self._per_round(epsilon)
+        if not (self.mechanism and epsilon):
+            return noised_statistics(total, encoding, seeded_sampler(rng), epsilon, anchor)
+        noisy = noised_by(self.mechanism, exact_vector(total, encoding), encoding, epsilon, rng)
+        return as_statistics(*noisy, encoding, anchor)
+
+    def release(
+        self, epsilon: float | None, rng: np.random.Generator, anchor: Anchor | None = None
+    ) -> Release:
+        content = self.statistics(epsilon, rng, anchor)
+        release = labeled(
+            self.encoding.study, content, privacy="simulated", party=self.name,
+            epsilon=self._per_round(epsilon) if content.noise_scale else None,
+            round=2 if anchor else 1,
+        )  # fmt: skip
+        return self.behavior.reported(release)
+
+    def _per_round(self, epsilon: float | None) -> float | None:
+        rounds, delta = self.encoding.study.model.rounds, self.encoding.study.privacy.delta
+        if epsilon is None or rounds == 1:
+            return epsilon
+        multiplier = math.sqrt(rounds) * noise_multiplier(epsilon, delta)
+        # So much noise can be private at epsilon 0, which a release cannot state.
+        return composed_epsilon([Event(multiplier)], delta) or epsilon / rounds
 
 
 def simulated_releases(
-    encoding: Encoding,
-    parties: Mapping[str, Rows],
+    senders: Sequence[Sender],
     epsilons: Mapping[str, float | None],
     streams: Sequence[np.random.Generator],
 ) -> list[Release]:
-    """Two rounds share each party's epsilon equally."""
-    study = encoding.study
+    def one_round(anchor: Anchor | None) -> list[Release]:
+        pairs = zip(senders, streams, strict=True)
+        return [one.release(epsilons[one.name], stream, anchor) for one, stream in pairs]
 
-    def one_round(number: int, anchor: Anchor | None) -> list[Release]:
-        return [
-            noised_release(
-                summed(Selection(study.privacy)([rows]), encoding, anchor),
-                encoding,
-                seeded_sampler(stream),
-                privacy="simulated",
-                party=name,
-                epsilon=_per_round(epsilons[name], study.model.rounds, study.privacy.delta),
-                round=number,
-                anchor=anchor,
-            )
-            for (name, rows), stream in zip(parties.items(), streams, strict=True)
-        ]
-
-    releases = one_round(1, None)
-    between = interim(encoding, releases)
-    return releases + one_round(2, between.anchor) if between else releases
+    releases = one_round(None)
+    between = interim(senders[0].encoding, releases)
+    return releases + one_round(between.anchor) if between else releases
 
 
 def simulated_updates(
-    encoding: Encoding,
-    parties: Mapping[str, Rows],
+    senders: Sequence[Sender],
     epsilons: Mapping[str, float | None],
     streams: Sequence[np.random.Generator],
-    model: object = None,
+    network: "Network",
 ) -> "Averaging":
     """By DP-SGD, in the study's rounds of federated averaging."""
     from eranos.horizontal.averaging import averaged
-    from eranos.inference.networks.public import network_for
     from eranos.party.examples import Examples
     from eranos.party.training import trained
     from eranos.party.updates import events_for, round_epsilon
 
-    study, network = encoding.study, network_for(encoding, model)
-    rounds, entropy = study.model.training.rounds, dict(zip(parties, streams, strict=True))
-    examples = {
-        name: Examples.of(gathered(Selection(study.privacy)([rows]), encoding.size), encoding)
-        for name, rows in parties.items()
+    encoding = senders[0].encoding
+    study, rounds = encoding.study, encoding.study.model.training.rounds
+    parties = {
+        one.name: (Examples.of(one.rows, encoding), one.behavior, stream.bytes)
+        for one, stream in zip(senders, streams, strict=True)
     }
+    firsts: dict[str, Update] = {}
 
-    def train(name: str, index: int, start: Floats, first: Update | None) -> Release:
+    def train(name: str, index: int, start: Floats, _: Update | None) -> Release:
         events, total = events_for(study, epsilons[name], rounds), epsilons[name]
-        update = trained(
-            study, network, examples[name], events[index], entropy[name].bytes,
-            start=start, earlier=first,
-        )  # fmt: skip
+        examples, behavior, entropy = parties[name]
+        run = partial(trained, study, network, event=events[index], entropy=entropy, start=start)
+        # The true first update, since a lie about its count must not grow with each round.
+        update = run(examples, earlier=firsts.get(name))
+        firsts.setdefault(name, update)
+        if behavior.kind == "noise-only":
+            empty = run(Examples.of(gathered([], encoding.size), encoding), earlier=update)
+            update = update.model_copy(update={"path": empty.path})
         epsilon = total and round_epsilon(study, events, index, total)
-        return labeled(
-            study, update, privacy="simulated", party=name, epsilon=epsilon, round=index + 1
+        return behavior.reported(
+            labeled(
+                study, update, privacy="simulated", party=name, epsilon=epsilon, round=index + 1
+            )
         )
 
     return averaged(list(parties), rounds, network._start, train)
-
-
-def _per_round(epsilon: float | None, rounds: int, delta: float) -> float | None:
-    if epsilon is None or rounds == 1:
-        return epsilon
-    multiplier = math.sqrt(rounds) * noise_multiplier(epsilon, delta)
-    # So much noise can be private at epsilon 0, which a release cannot state.
-    return composed_epsilon([Event(multiplier)], delta) or epsilon / rounds

@@ -67,10 +67,15 @@ class Encoding:
 
         Shared among coefficients directly, a useless category with many levels would be paid for.
         """
+        return np.asarray(intercept * self._shapes[0] + slopes * self._shapes[1])
+
+    @cached_property
+    def _shapes(self) -> Floats:
         shapes = [np.eye(term.width) / term.width for term in self.terms]
         shapes += [added.shape for added in self.expansions]
-        one_output = block_diag([[intercept]], *(slopes / len(shapes) * shape for shape in shapes))
-        return np.asarray(np.kron(np.eye(self.study.outputs), one_output), dtype=np.float64)
+        slopes = block_diag([[0.0]], *(shape / len(shapes) for shape in shapes))
+        intercept = np.diag(np.arange(len(slopes)) == 0)
+        return np.array([np.kron(np.eye(self.study.outputs), one) for one in (intercept, slopes)])
 
     @cached_property
     def prior(self) -> Gaussian:

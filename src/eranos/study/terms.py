@@ -35,7 +35,7 @@ Valuation = Literal[
     "nucleolus",
 ]
 
-_VALUATION_KEYS = {
+VALUATION_KEYS = {
     "alpha": "beta",
     "beta": "beta",
     "size": "distributional",
@@ -95,7 +95,7 @@ class Rewards(Record):
     def _consistent(self) -> Self:
         if (self.utility == "cmi") != (self.given is not None):
             raise ValueError('needs utility = "cmi" and given = "a party\'s name" together')
-        for key, owner in _VALUATION_KEYS.items():
+        for key, owner in VALUATION_KEYS.items():
             given, owned = getattr(self, key) is not None, self.valuation == owner
             if given and not owned:
                 raise ValueError(f'has {key}, which is only for valuation = "{owner}"')

@@ -6,7 +6,7 @@ party's inputs, and the chances are linearized around the party's own posterior.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +37,10 @@ class Reader:
 
     encoding: Encoding
     network: Network
+    # Reading a network's update takes a second. An entry keeps its updates, and so their ids.
+    _read: dict[tuple[int, ...], tuple[Sequence[Update], Evidence, Floats]] = field(
+        default_factory=dict
+    )
 
     @cached_property
     def basis(self) -> Floats:
@@ -60,6 +64,25 @@ class Reader:
 
     def evidence(self, updates: Sequence[Update]) -> Evidence:
         """From all the runs on one cohort. They read the same rows, so their gradients pool."""
+        return self._remembered(updates)[0]
+
+    def redrawn(self, updates: Sequence[Update], rng: np.random.Generator) -> Evidence:
+        """The same, moved as another draw of the privacy noise would move it, to first order."""
+        evidence, root = self._remembered(updates)
+        return Evidence(evidence.precision, evidence.shift + root @ rng.standard_normal(len(root)))
+
+    def anew(self) -> "Reader":
+        """A reader with this one's basis, and none of its updates."""
+        reader = Reader(self.encoding, self.network)
+        vars(reader)["basis"] = self.basis
+        return reader
+
+    def _remembered(self, updates: Sequence[Update]) -> tuple[Evidence, Floats]:
+        if (key := tuple(map(id, updates))) not in self._read:
+            self._read[key] = (updates, *self._reading(updates))
+        return self._read[key][1:]
+
+    def _reading(self, updates: Sequence[Update]) -> tuple[Evidence, Floats]:
         encoding, study = self.encoding, self.encoding.study
         training, size = study.model.training, study.size
         passes, damping = _PASSES["network" if study.kind == "network" else "regression"]
@@ -94,7 +117,7 @@ class Reader:
                 precision += step * (gain @ slope - precision)
                 shift += step * (gain @ (observed - expected + slope @ mean) - shift)
                 mean[:] = np.linalg.solve(encoding.own_precision + precision, shift)
-        return Evidence((precision + precision.T) / 2, shift)
+        return Evidence((precision + precision.T) / 2, shift), gain * np.sqrt(shares**2 @ noises)
 
     def _linearized(
         self,

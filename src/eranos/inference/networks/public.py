@@ -8,9 +8,9 @@ import torch
 from eranos.errors import InputError
 from eranos.inference.networks.modules import outputs_of
 from eranos.inference.networks.network import Network, layered
-from eranos.study.codes import NumberCode
 from eranos.study.encoding import Encoding
 from eranos.study.findings import cell_findings, warn
+from eranos.study.made_up import made_up
 from eranos.study.networks import Layers
 from eranos.study.rows import RowReader, gathered
 from eranos.study.terms import Study, checked_study, training_obstacle
@@ -58,7 +58,9 @@ def network_for(encoding: Encoding, given: object) -> Network:
                 "prepare` wrote, or set public under [model] to the network's fingerprint."
             )
         layers = Layers.of(encoding)
-        return Network(layered(layers.widths, layers.start()), _synthetic(encoding).T)
+        return Network(
+            layered(layers.widths, layers.start()), made_up(encoding, study.model.training.probes).T
+        )
     if isinstance(given, str | os.PathLike) and not study.model.module:
         given = Network.load(given, layered(study.widths, Layers.of(encoding).start()))
     if not isinstance(given, Network):
@@ -86,19 +88,3 @@ def _check_outputs(network: Network, study: Study) -> None:
             f"The module has {width} outputs, and the study's target needs {study.widths[-1]}. "
             "Change its last layer, or the target."
         )
-
-
-def _synthetic(encoding: Encoding) -> np.ndarray:
-    """Independent columns, from the declared centers, scales and proportions."""
-    import pandas as pd
-
-    rng, count, columns = np.random.RandomState(0), encoding.study.model.training.probes, {}
-    for term in encoding.terms:
-        feature = encoding.study.features[term.code.name]
-        if isinstance(term.code, NumberCode):
-            columns[term.code.name] = term.code.in_own_units(rng.normal(size=count))
-        else:
-            chances = np.array(feature.proportions or [1.0] * len(feature.levels or ()))
-            levels = np.array(feature.levels, dtype=object)
-            columns[term.code.name] = rng.choice(levels, count, p=chances / chances.sum())
-    return gathered(RowReader(encoding, pd.DataFrame(columns), target=False), encoding.size).x

@@ -1,0 +1,202 @@
+"""The commands that try a collaboration out before anyone spends privacy."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import eranos
+from eranos.cli import options
+from eranos.cli.output import check_output, report
+from eranos.cli.pairs import by_party, named, parsed, swept
+from eranos.errors import InputError
+
+_Renyi = Annotated[
+    list[str] | None,
+    Option(metavar="[NAME=]ORDER,E", help="An epsilon as a Renyi guarantee. Repeatable."),
+]
+_Output = Annotated[
+    Path | None, Option("-o", "--output", metavar="DIR", help="Write the results and a report.")
+]
+_Seed = Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")]
+
+
+def simulate(
+    study: options.StudyPath,
+    data: Annotated[
+        list[Path] | None,
+        Argument(metavar="DATA...", help="One table, or one for each party, named by its file."),
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COL", help="The column that names each row's party.")
+    ] = None,
+    party: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A party and its table. Repeatable.")
+    ] = None,
+    parties: Annotated[
+        str | None,
+        Option(metavar="N[,N...]", help="Deal the rows to N equal parties, or to these sizes."),
+    ] = None,
+    skew: Annotated[
+        float | None, Option(metavar="ALPHA", help="Deal with Dirichlet label skew; less is more.")
+    ] = None,
+    shift: Annotated[
+        str | None, Option(metavar="COL", help="Deal in the order of this feature.")
+    ] = None,
+    epsilon: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]E[,E...]", help="Everyone's epsilon, or one party's. Repeatable."),
+    ] = None,
+    renyi: _Renyi = None,
+    misbehave: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=HOW", help="Such as north=flipped-labels:0.3. Repeatable."),
+    ] = None,
+    utility: Annotated[str | None, Option(metavar="U", help="In place of the study's.")] = None,
+    valuation: Annotated[str | None, Option(metavar="V", help="In place of the study's.")] = None,
+    rho: Annotated[str | None, Option(metavar="R", help="In place of the study's.")] = None,
+    control: Annotated[str | None, Option(metavar="C", help="In place of the study's.")] = None,
+    draws: Annotated[str | None, Option(metavar="N", help="In place of the study's.")] = None,
+    method: options.Method = "statistics",
+    public: options.Public = None,
+    repeats: Annotated[int, Option(metavar="N", help="How many splits to average over.")] = 20,
+    seed: _Seed = None,
+    output: _Output = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Try a collaboration on held-out splits of real rows. Not private.
+
+    To sweep --epsilon, --misbehave, --utility, --valuation, --rho, --control or --draws, list
+    values with commas: --epsilon 0.5,1,2 --rho 0,0.2,1.
+    """
+    terms, files = eranos.Study.load(study), _files(data or [], party or [])
+    if output:
+        outputs = {"simulation.json": "simulation", "repeats.csv": "table", "report.html": "page"}
+        _check_outputs(output, outputs, [study, *files.values()])
+    tables = {
+        name: options.table(path, columns, encoding, decimal, delimiter)
+        for name, path in files.items()
+    }
+    if not (epsilons := _epsilons(epsilon, renyi, swept(float))):
+        raise InputError("A simulation needs a privacy cost. Give --epsilon or --renyi.")
+    given: dict[str, tuple[str | None, Callable[[str], Any]]] = {
+        "parties": (parties, int),
+        "utility": (utility, str),
+        "valuation": (valuation, str),
+        "rho": (rho, lambda text: text if text == "auto" else float(text)),
+        "control": (control, str),
+        "draws": (draws, int),
+    }
+    lists: dict[str, Any] = {
+        k: parsed(f"--{k}", text, swept(read)) for k, (text, read) in given.items() if text
+    }
+    result = eranos.simulate(
+        terms, tables.get(None, tables), by=by, skew=skew, shift=shift, epsilon=epsilons,
+        misbehave=named("--misbehave", misbehave, swept(str)), method=method, repeats=repeats,
+        rng=seed, model=public, progress=True, **lists,
+    )  # fmt: skip
+    _finish(result, output, as_json)
+
+
+def plan(
+    study: options.StudyPath,
+    rows: Annotated[
+        list[str], Option(metavar="NAME=N", help="A party and roughly its rows. Repeatable.")
+    ],
+    more_rows: Annotated[list[str] | None, Argument(metavar="", hidden=True)] = None,
+    epsilon: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]E", help="Everyone's epsilon, 1 by default, or one party's."),
+    ] = None,
+    renyi: _Renyi = None,
+    proxy: Annotated[
+        Path | None, Option(metavar="DATA", help="Public rows that resemble the parties' own.")
+    ] = None,
+    width: Annotated[
+        list[str] | None,
+        Option(metavar="COEFFICIENT=W", help="Find the epsilon for a 90% interval this narrow."),
+    ] = None,
+    price: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]P", help="The gain, such as 0.2%, that a unit of epsilon must buy."),
+    ] = None,
+    pot: Annotated[
+        str | None, Option(metavar="AMOUNT", help="Money to share. Prices are then in money.")
+    ] = None,
+    repeats: Annotated[int, Option(metavar="N", help="How many collaborations to make up.")] = 40,
+    seed: _Seed = 0,
+    output: _Output = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Forecast what each party gets, from row counts alone. Spends no privacy."""
+    terms = eranos.Study.load(study)
+    if output:
+        outputs = {"plan.json": "plan", "curves.csv": "table", "report.html": "page"}
+        _check_outputs(output, outputs | {"ethics.html": "page"}, [study, proxy])
+    result = eranos.plan(
+        terms, named("--rows", [*rows, *(more_rows or ())], int),
+        epsilon={None: 1.0} | _epsilons(epsilon, renyi, float),
+        proxy=proxy and options.table(proxy, columns, encoding, decimal, delimiter),
+        width=named("--width", width, float), price=by_party("--price", price, _price) or None,
+        pot=pot, repeats=repeats, rng=seed, progress=True,
+    )  # fmt: skip
+    _finish(result, output, as_json)
+
+
+def _files(data: Sequence[Path], party: Sequence[str]) -> dict[str | None, Path]:
+    """The key None is for one table that holds every party."""
+    if len(data) == 1 and not party:
+        return {None: data[0]}
+    pairs: list[tuple[str | None, Path]] = [
+        (Path(path.name.removesuffix(".gz")).stem, path) for path in data
+    ]
+    for text in party:
+        name, _, path = (part.strip() for part in text.partition("="))
+        if not (name and path):
+            raise InputError(f"--party has {text!r:.60}. Give it as NAME=FILE.")
+        pairs.append((name, Path(path)))
+    if not pairs or len(dict(pairs)) < len(pairs):
+        raise InputError(
+            "Give one table, or a table for each party under a name of its own: --party NAME=FILE."
+        )
+    return dict(pairs)
+
+
+def _epsilons(
+    plain: Sequence[str] | None, renyi: Sequence[str] | None, read: Callable[[str], Any]
+) -> dict[Any, Any]:
+    stated, converted = (
+        by_party("--epsilon", plain, read),
+        by_party("--renyi", renyi, options.renyi),
+    )
+    for name in stated.keys() & converted.keys():
+        raise InputError(f"An epsilon is given twice for {name or 'everyone'}. Give one.")
+    return stated | converted
+
+
+def _price(text: str) -> float:
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def _check_outputs(folder: Path, kinds: dict[str, str], inputs: Sequence[Path | None]) -> None:
+    for name, kind in kinds.items():
+        check_output(folder / name, kind, inputs)
+    if (folder / "settlement.json").exists():
+        raise InputError(f"{folder} holds a settlement, whose report would be lost. Change -o.")
+
+
+def _finish(result: Any, output: Path | None, as_json: bool) -> None:
+    written = []
+    if output:
+        result.save(output)
+        written = [f"The report is {eranos.write_report(result, output)}."]
+    report(as_json, result.to_dict(), result, *written)

@@ -1,0 +1,123 @@
+"""What else the releases could have given. It reads only the releases, and costs no privacy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eranos.arrays import Floats
+from eranos.bayes.gaussian import Evidence
+from eranos.games import Game, Values, interactions
+from eranos.games.pairs import Interactions
+from eranos.inference.statistics import Cohort, heard, party_evidence
+from eranos.mediator.appraisal import Appraisal, game_of, playing
+from eranos.mediator.valuing import padded, valued
+from eranos.messages.release import Statistics
+from eranos.privacy.noise import count_weight
+
+REDRAWS = 40
+# With more parties than this, redrawing would take longer than settling.
+MOST_REDRAWN = 200
+_MOST_PAIRED = 12
+
+
+def share_ranges(appraisal: Appraisal, seed: int) -> dict[str, tuple[float, float]]:
+    """The 5th and 95th percentiles of each share over fresh draws of everyone's privacy noise.
+
+    The rows are unknown, so the new noise goes on top of the old. That biases the shares, and only
+    their spread is kept.
+    """
+    names = appraisal.values.players
+    if len(names) > MOST_REDRAWN:
+        return {}
+    rng = np.random.default_rng(seed)
+    drawn = np.array(
+        [_revalued(appraisal, _redrawn(appraisal, rng)).shares for _ in range(REDRAWS)]
+    )
+    low, middle, high = np.quantile(drawn, [0.05, 0.5, 0.95], axis=0, method="weibull")
+    ends = np.clip(appraisal.values.shares + np.array([low, high]) - middle, 0, 1)
+    return {name: (low, high) for name, (low, high) in zip(names, ends.T.tolist(), strict=True)}
+
+
+def values_with_more_noise(
+    appraisal: Appraisal, ratios: Mapping[str, float], seed: int, draws: int
+) -> Floats:
+    """The mean values, had each party's statistics had `ratios` times their noise."""
+    rng = np.random.default_rng(seed)
+
+    def once() -> Floats:
+        cohorts = {
+            name: [_renoised(cohort, appraisal, ratios[name], rng) for cohort in some.values()]
+            for name, some in appraisal.cohorts.items()
+        }
+        return _revalued(appraisal, _read(appraisal, cohorts, rng)).values
+
+    return np.asarray(np.mean([once() for _ in range(draws)], axis=0))
+
+
+def pairs(games: Sequence[Game], weights: Mapping[str, float]) -> Interactions:
+    """Mean Shapley interactions among the weightiest parties, as if they were the only ones."""
+    heaviest = set(sorted(weights, key=lambda name: -weights[name])[:_MOST_PAIRED])
+    kept = [name for name in weights if name in heaviest]
+    found = [interactions(_among(game, kept)) for game in games]
+    return replace(found[0], values=np.mean([one.values for one in found], axis=0))
+
+
+def _among(game: Game, names: Sequence[str]) -> Game:
+    """A name that is not a player adds nothing."""
+    places = np.array([[name == player for player in game.players] for name in names])
+    return Game(names, lambda members: game(members @ places))
+
+
+_Read = tuple[Mapping[str, Sequence[Cohort]], Mapping[str, Evidence]]
+
+
+def _redrawn(appraisal: Appraisal, rng: np.random.Generator) -> _Read:
+    cohorts = {
+        name: [_renoised(cohort, appraisal, None, rng) for cohort in some.values()]
+        for name, some in appraisal.cohorts.items()
+    }
+    return _read(appraisal, cohorts, rng)
+
+
+def _read(
+    appraisal: Appraisal, cohorts: Mapping[str, Sequence[Cohort]], rng: np.random.Generator
+) -> _Read:
+    encoding, reader = appraisal.encoding, appraisal.reader
+    read = (lambda updates: reader.redrawn(updates, rng)) if reader else None
+    audible = {name: heard(some, encoding) for name, some in cohorts.items()}
+    return audible, {name: party_evidence(some, encoding, read) for name, some in audible.items()}
+
+
+def _revalued(appraisal: Appraisal, read: _Read) -> Values:
+    """By Gaussian evidence, whatever the tier, and with the same sample of coalitions each time."""
+    (audible, evidence), terms = read, appraisal.encoding.study.rewards
+    game = game_of(appraisal.encoding, evidence, playing(audible, terms), appraisal.rules.utility)
+    # A linear program for each draw would take minutes.
+    many = len(game.players) > _MOST_PAIRED and terms.valuation in ("least-core", "nucleolus")
+    terms = terms.model_copy(update={"valuation": "shapley"}) if many else terms
+    values = valued(game, terms, 0, replace(appraisal.rules, rough=True))
+    return padded(values, appraisal.values.players)
+
+
+def _renoised(
+    cohort: Cohort, appraisal: Appraisal, ratio: float | None, rng: np.random.Generator
+) -> Cohort:
+    """Raise the noise to `ratio` times its scale. None adds it again, and does not declare that."""
+    weight = count_weight(appraisal.encoding.squared_radius) if cohort.parts else 1.0
+
+    def noised(part: Statistics) -> Statistics:
+        added = part.noise_scale * np.sqrt(1 if ratio is None else ratio**2 - 1)
+        noise = rng.normal(0, added, part.gram.shape)
+        changed = {
+            "gram": part.gram + (noise + noise.T) / 2,
+            "noisy_count": part.noisy_count + rng.normal(0, added / weight),
+            "noise_scale": part.noise_scale * (ratio or 1),
+        }
+        return part.model_copy(update=changed)
+
+    return replace(
+        cohort,
+        first=cohort.first and noised(cohort.first),
+        refining=cohort.refining and noised(cohort.refining),
+    )

@@ -1,0 +1,120 @@
+"""A settlement's pages: one for the mediator, and one for each party."""
+
+from eranos.display.result import View
+from eranos.display.text import counted, listed
+from eranos.inference.coefficients import Coefficients
+from eranos.mediator.plots import has_curves
+from eranos.mediator.settlement import Settlement
+from eranos.messages.reward import Reward
+from eranos.messages.statement import Statement
+from eranos.report.common import VALUE, complements, figure, guarantees, table
+from eranos.report.pages import Bar, Page, Section
+
+_NATS = ("value", "stderr", "credit")
+_NOT_PRIVATE = " It is not private: it rests on rows without real noise."
+
+
+def settlement_page(settlement: Settlement) -> Page:
+    notice = (
+        "This page is for the mediator and an auditor, since it shows every party's figures. Each "
+        "party has a page of its own, in its folder."
+    )
+    exposed = settlement.privacy != "dp"
+    return Page(
+        f"Settlement of {settlement.study.name}",
+        decision(settlement),
+        notice + _NOT_PRIVATE * exposed,
+        settlement_sections(settlement),
+        alarm=exposed,
+    )
+
+
+def decision(settlement: Settlement) -> str:
+    summary = settlement._summary
+    top = max(summary.parties, key=lambda own: own.value)
+    failed = [check.name for check in summary.checks if check.status == "failed"]
+    held = f"these checks failed: {listed(failed)}" if failed else "every guarantee checked held"
+    if top.value <= 0:
+        return f"No release adds anything, so the shares are equal; {held}."
+    parties = counted(len(summary.parties), "party", "parties")
+    return f"{top.name} earns the largest share, {top.share:.0%}, among {parties}, and {held}."
+
+
+def settlement_sections(settlement: Settlement) -> list[Section]:
+    summary, rows = settlement._summary, [dict(one) for one in settlement.statements.values()]
+    shares = "Each share, and where nine draws of the privacy noise in ten would put it."
+    shares = shares if rows[0]["share_p05"] is not None else "Each party's share."
+    smaller = (
+        "The rings are what was settled. The lines show the values had everyone chosen a smaller "
+        "epsilon, found by adding noise to the releases."
+    )
+    smaller = smaller if has_curves(settlement) else "Each party's value, at its own epsilon."
+    columns = ("name", "share", "share_p05", "share_p95", "payment", "paid_before")
+    sections = [
+        Section(
+            "Shares",
+            [VALUE, f"All the releases together are worth {summary.total:.3g} nats."],
+            [figure(settlement, "shares", shares)],
+            [table(rows, *columns, *_NATS, "epsilon", notes=settlement._view().notes)],
+        ),
+        Section(
+            "Value against epsilon",
+            ["A smaller epsilon means more noise and more privacy, and on average less value."],
+            [figure(settlement, "epsilon", smaller)],
+        ),
+        Section(
+            "Rewards against going alone",
+            [
+                "Each party receives a model that is worth at least its own release, and more the "
+                "larger its share. How much better that model predicts can be measured only on "
+                "the party's own rows."
+            ],
+            [figure(settlement, "rewards", "A release alone, its value, and its reward.")],
+            [table(rows, "name", "alone", "target_value", "reward_value")],
+        ),
+        *complements(settlement, len(rows)),
+        guarantees(summary.checks),
+    ]
+    if not any(row["epsilon"] for row in rows):
+        del sections[1]
+    if published := settlement.coefficients:
+        sections.append(Section("The published model", tables=[_coefficients(published)]))
+    return sections
+
+
+def party_page(statement: Statement, reward: Reward) -> Page:
+    """Built from the party's own two files, so that it can show nothing else."""
+    full = statement.total
+    decision = f"Your share is {statement.share:.1%}"
+    if statement.payment is not None:
+        decision += f", which pays {statement.payment:,.2f}"
+    worth = f"{statement.reward_value / full:.0%} of the full model" if full else "nothing"
+    worths = {
+        "Your release alone": statement.alone,
+        "Your reward": statement.reward_value,
+        "All releases together": full,
+    }
+    longest = max(worths.values()) or 1
+    bars = [Bar(label, max(x, 0) / longest, f"{x:.3g} nats") for label, x in worths.items()]
+    sections = [
+        Section("Against going alone", bars=bars),
+        Section("Your statement", statement.summary),
+        guarantees(statement.checks),
+    ]
+    if reward.study.kind != "network":
+        sections.append(
+            Section("Your model", tables=[_coefficients(Coefficients.from_reward(reward))])
+        )
+    exposed = statement.privacy != "dp"
+    return Page(
+        f"{statement.name} in {statement.study}",
+        f"{decision}, and your reward is worth {worth}.",
+        "This page shows only your statement and your reward." + _NOT_PRIVATE * exposed,
+        sections,
+        alarm=exposed,
+    )
+
+
+def _coefficients(coefficients: Coefficients) -> View:
+    view = coefficients._view()
+    return table(view.rows, *view.columns, notes=view.notes, title=view.title)

@@ -1,0 +1,152 @@
+"""The pages of a simulation, a sweep and the demo."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eranos.display.result import View
+from eranos.display.text import cell, counted, listed
+from eranos.report.common import VALUE, advice, complements, figure, table
+from eranos.report.pages import Page, Section
+from eranos.report.settlements import decision, settlement_sections
+from eranos.simulation.demonstration import STORY, Demo
+from eranos.simulation.outcome import Simulation
+from eranos.simulation.scores import SCORES
+from eranos.simulation.sweep import Sweep, spelled
+
+_NOTICE = (
+    "This is a simulation, and it is not private. It was computed from raw rows, so share it only "
+    "with those who may see them."
+)
+_MOST_ROWS = 400
+
+
+def simulation_page(simulation: Simulation) -> Page:
+    epsilon = Section(
+        "Value against epsilon",
+        [
+            "A smaller epsilon means more noise and more privacy. A party's value can fall as "
+            "epsilon grows, because the others' releases then say more of what its own says."
+        ],
+        [
+            figure(
+                simulation, "epsilon", "Everyone's epsilon moves together. Rings mark this run's."
+            )
+        ],
+    )
+    noised = any(party["epsilon"] for party in simulation.parties)
+    sections = [_shares(simulation), *[epsilon] * noised, *_details(simulation)]
+    title = f"Simulation of {simulation.study.name}"
+    return Page(
+        title, f"In this simulation, {advice(simulation.parties)}", _NOTICE, sections, alarm=True
+    )
+
+
+def sweep_page(sweep: Sweep) -> Page:
+    middle, brief = sweep._middle, sweep._settings_view()
+    at = f"With {_described(middle)}."
+    counts = "The last two columns count the parties that should join, and that should not."
+    details = [_shares(middle), *_details(middle)]
+    sections = [
+        *_swept(sweep),
+        Section("Every setting", tables=[replace(brief, notes=[counts])]),
+        *(replace(section, text=[at, *section.text]) for section in details),
+    ]
+    if len(rows := sweep._means()) <= _MOST_ROWS:
+        columns = ("name", *sweep.swept, "value", "share", "reward_value", "gain", "verdict")
+        sections.append(Section("Every party in every setting", tables=[table(rows, *columns)]))
+    return Page(f"Sweep of {sweep.study.name}", _best(sweep), _NOTICE, sections, alarm=True)
+
+
+def demo_page(demo: Demo) -> Page:
+    sections = settlement_sections(demo.settlement)
+    sections.insert(
+        3, replace(_gains(demo.simulation), title="Gain against going alone, simulated")
+    )
+    notice = (
+        "The rows are public. The settlement used real noise. The gains come from a simulation on "
+        "the raw rows, which is not private."
+    )
+    story = Section("The story", [STORY])
+    return Page("The eranos demo", decision(demo.settlement), notice, [story, *sections])
+
+
+def _swept(sweep: Sweep) -> Iterator[Section]:
+    captions = {
+        "value": "Mean value, with a 95% interval.",
+        "shares": "Mean share. The band holds nine repeats in ten.",
+        "reward": "What each party's reward is worth.",
+        "gain": "Gain against going alone, with a 95% interval.",
+    }
+    for along in sweep.swept:
+        # These grade the rewards, and change no value.
+        kinds = list(captions)[2 * (along in ("rho", "control", "draws")) :]
+        held = [f"{k} at {spelled(v)}" for k, v in sweep._middle.setting.items() if k != along]
+        yield Section(
+            f"Against {along}",
+            [f"This holds {listed(held)}."] if held else [],
+            [figure(sweep, kind, captions[kind], along=along) for kind in kinds],
+        )
+
+
+def _best(sweep: Sweep) -> str:
+    """The most parties gaining and the fewest losing, and of such settings the most private."""
+
+    def merit(one: Simulation) -> tuple[int, float, float]:
+        verdicts = [party["verdict"] for party in one.parties]
+        spent = sum(party["epsilon"] or 1e9 for party in one.parties)
+        gain = sum(party["gain"] or 0 for party in one.parties)
+        return verdicts.count("join") - verdicts.count("do not join"), -spent, gain
+
+    if not any(p["verdict"] == "join" for one in sweep.simulations for p in one.parties):
+        return "No party clearly gains by joining under any of these settings."
+    best = max(sweep.simulations, key=merit)
+    epsilons = {tuple(party["epsilon"] for party in one.parties) for one in sweep.simulations}
+    which = ", at the least cost in privacy," * (len(epsilons) > 1)
+    return f"The most parties gain{which} with {_described(best)}: {advice(best.parties)}"
+
+
+def _described(simulation: Simulation) -> str:
+    return listed([f"{key} at {spelled(value)}" for key, value in simulation.setting.items()])
+
+
+def _shares(simulation: Simulation) -> Section:
+    lying = any(party["behavior"] != "honest" for party in simulation.parties)
+    columns = ("name", *["behavior"] * lying, "share", "share_p05", "share_p95")
+    return Section(
+        "Shares",
+        [
+            VALUE
+            if simulation._in_nats
+            else "Values are in the units of the utility that was given."
+        ],
+        [figure(simulation, "shares", "Mean share. The line holds nine repeats in ten.")],
+        [table(simulation.parties, *columns, "value", "rows", "epsilon")],
+    )
+
+
+def _gains(simulation: Simulation) -> Section:
+    key, splits = next(iter(simulation.shared)), counted(len(simulation._repeats), "split")
+    columns = ("name", "verdict", "gain", "gain_low", "gain_high", "error_alone")
+    return Section(
+        "Gain against going alone",
+        [
+            "Alone, a party fits its own raw rows. With its reward, it refits that model on the "
+            f"same rows. Both are scored on rows held out, over {splits}.",
+            f"The shared model's {SCORES[key]} is {cell(simulation.shared[key], '.3f')}, against "
+            f"{cell(simulation.pooled[key], '.3f')} from pooling everyone's raw rows.",
+        ],
+        [figure(simulation, "gain", "Gain, with a 95% interval. Left of zero is a loss.")],
+        [table(simulation.parties, *columns, "error_with_reward", notes=list(simulation._notes()))],
+    )
+
+
+def _details(simulation: Simulation) -> list[Section]:
+    repeats, rows = len(simulation._repeats), []
+    for name, counts in simulation.checks.items():
+        if failures := counts.get("failed"):
+            rows.append({"guarantee": name, "status": f"failed in {failures} of {repeats} repeats"})
+        elif held := counts.get("held"):
+            rows.append({"guarantee": name, "status": f"held in {held} of {repeats} repeats"})
+    text = "Some guarantees hold only on average, so a draw of the noise can break them."
+    checks = Section("Which guarantees held", [text], tables=[View("", list(rows[0]), rows)])
+    return [_gains(simulation), *complements(simulation, len(simulation.parties)), checks]

@@ -1,0 +1,55 @@
+"""Write a result's pages."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from eranos.errors import InputError
+from eranos.files import PathLike, write_bytes
+from eranos.mediator.names import folder_name
+from eranos.mediator.settlement import Settlement
+from eranos.report.ethics import ethics_page
+from eranos.report.pages import Page
+from eranos.report.plans import plan_page
+from eranos.report.settlements import party_page, settlement_page
+from eranos.report.simulations import demo_page, simulation_page, sweep_page
+from eranos.simulation.demonstration import Demo
+from eranos.simulation.forecast.outcome import Plan
+from eranos.simulation.outcome import Simulation
+from eranos.simulation.sweep import Sweep
+
+_REPORT = "report.html"
+
+
+def write_report(result: Settlement | Simulation | Sweep | Plan | Demo, folder: PathLike) -> Path:
+    """Write report.html, one page that needs no network, and return its path.
+
+    `result` comes from `settle`, `simulate`, `plan` or `demo`. A plan also writes ethics.html. A
+    settlement also writes each party's own page, under parties/.
+    """
+    for path, page in _pages(result, Path(folder)):
+        write_bytes(path, page.html().encode())
+    return Path(folder, _REPORT)
+
+
+def _pages(result: object, root: Path) -> Iterator[tuple[Path, Page]]:
+    match result:
+        case Settlement():
+            for name, statement in result.statements.items():
+                page = party_page(statement, result.rewards[name])
+                yield root / "parties" / folder_name(name) / _REPORT, page
+            yield root / _REPORT, settlement_page(result)
+        case Simulation():
+            yield root / _REPORT, simulation_page(result)
+        case Sweep():
+            yield root / _REPORT, sweep_page(result)
+        case Plan():
+            yield root / "ethics.html", ethics_page(result)
+            yield root / _REPORT, plan_page(result)
+        case Demo():
+            yield from _pages(result.settlement, root / "settlement")
+            yield root / _REPORT, demo_page(result)
+        case _:
+            raise InputError(
+                f"There is no report for a {type(result).__name__}. Give what settle, simulate, "
+                "plan or demo returns."
+            )

@@ -1,0 +1,173 @@
+"""One repeat of a simulation: split, release, settle and predict, under each setting."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from eranos.inference.sampling.diagnostics import troubles
+from eranos.mediator.appraisal import Appraisal, appraise
+from eranos.mediator.paying import paid
+from eranos.messages.release import Release
+from eranos.party.personalize import going_alone, own_rows, personalized
+from eranos.simulation.behaviors import Behavior
+from eranos.simulation.mechanisms import Mechanism
+from eranos.simulation.parties import split
+from eranos.simulation.releases import Sender, simulated_releases, simulated_updates
+from eranos.simulation.scores import error, pooled_fit, scores
+from eranos.simulation.settings import Setting
+from eranos.study.encoding import Encoding
+from eranos.study.rows import Rows, gathered
+from eranos.study.terms import Study
+
+if TYPE_CHECKING:
+    from eranos.inference.networks.evidence import Reader
+
+# The streams of one repeat. Each party's noise follows, and then each one's misbehavior.
+_SPLITTING, _DRAWING, _PARTIES = range(3)
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """One split and one draw of the noise. NaN stands where there were too few rows to test on."""
+
+    total: float
+    shared: Mapping[str, float]
+    pooled: Mapping[str, float]
+    parties: Sequence[Mapping[str, Any]]
+    checks: Mapping[str, str]
+    unconverged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """All that the settings share. It holds raw rows, and can be sent to another process."""
+
+    study: Study
+    parties: Mapping[str, Rows]
+    method: str
+    model: object
+    mechanism: Mechanism | None
+    entropy: Sequence[int]
+
+    def run(self, numbers: Sequence[int], settings: Sequence[Setting]) -> list[list[Repeat]]:
+        """Each of these repeats, under each setting."""
+        encoding = Encoding.of(self.study)
+        encodings = [
+            encoding if one.study is self.study else Encoding.of(one.study) for one in settings
+        ]
+        trials = (self._trial(number, encoding) for number in numbers)
+        return [list(map(trial.under, settings, encodings)) for trial in trials]
+
+    def appraisals(self, numbers: Sequence[int], setting: Setting) -> list[Appraisal]:
+        encoding = Encoding.of(setting.study)
+        return [self._trial(n, encoding).appraised(setting, encoding)[0] for n in numbers]
+
+    def _trial(self, number: int, encoding: Encoding) -> "Trial":
+        return Trial(self, number, encoding, self._reader.anew() if self._reader else None)
+
+    @cached_property
+    def _reader(self) -> "Reader | None":
+        if self.method != "dp-sgd":
+            return None
+        from eranos.inference.networks.evidence import Reader
+        from eranos.inference.networks.public import network_for
+
+        encoding = Encoding.of(self.study)
+        return Reader(encoding, network_for(encoding, self.model))
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Every setting gets the same splits and the same standard noise, so that they are paired."""
+
+    experiment: Experiment
+    number: int
+    encoding: Encoding
+    reader: "Reader | None"
+    _senders: dict[tuple[str, Behavior], Sender] = field(default_factory=dict)
+    _released: dict[object, list[Release]] = field(default_factory=dict)
+
+    def under(self, setting: Setting, encoding: Encoding) -> Repeat:
+        appraisal, releases = self.appraised(setting, encoding)
+        settlement = paid(appraisal, releases, None, self._stream(_DRAWING).bytes(32).hex())
+        accounts = []
+        for name, (training, test) in self._splits.items():
+            own, alone = self._alone[name]
+            rewarded = personalized(settlement.rewards[name], own, encoding)
+            statement = settlement._statements[name]
+            accounts.append(
+                {
+                    "name": name,
+                    "epsilon": setting.epsilons[name],
+                    "behavior": str(setting.behaviors[name]),
+                    "rows": len(self.experiment.parties[name]),
+                    "train_rows": len(training),
+                    **statement.model_dump(include={"alone", "value", "share", "reward_value"}),
+                    "error_alone": alone,
+                    "error_with_reward": error(rewarded, test, encoding),
+                }
+            )
+        mean, (test, pooled) = appraisal.grand_posterior.mean, self._pooled
+        shared = scores(self.reader.weights(mean) if self.reader else mean, test, encoding)
+        checks = {check.name: check.status for check in settlement._summary.checks}
+        unconverged = bool(appraisal.fits and troubles(appraisal.fits.diagnostics()))
+        return Repeat(appraisal.total, shared, pooled, tuple(accounts), checks, unconverged)
+
+    def appraised(self, setting: Setting, encoding: Encoding) -> tuple[Appraisal, list[Release]]:
+        key = (*setting.epsilons.values(), *setting.behaviors.values())
+        if key not in self._released:
+            self._released.clear()  # settings with the same releases follow one another
+            self._released[key] = self._releases(setting)
+        releases, model = self._released[key], self.experiment.model
+        return appraise(
+            encoding, releases, model, rules=setting.rules, reader=self.reader
+        ), releases
+
+    def _releases(self, setting: Setting) -> list[Release]:
+        pairs = enumerate(setting.behaviors.items())
+        senders = [self._sender(place, name, behavior) for place, (name, behavior) in pairs]
+        streams = [self._stream(_PARTIES + place) for place in range(len(senders))]
+        if not self.reader:
+            return simulated_releases(senders, setting.epsilons, streams)
+        made = simulated_updates(senders, setting.epsilons, streams, self.reader.network)
+        return list(made.releases)
+
+    def _sender(self, place: int, name: str, behavior: Behavior) -> Sender:
+        if (name, behavior) not in self._senders:
+            honest = Sender.of(name, self._splits[name][0], self.encoding)
+            rng = self._stream(_PARTIES + len(self._splits) + place)
+            self._senders[name, behavior] = replace(
+                honest,
+                rows=behavior.rows(honest.rows, self.encoding, rng),
+                behavior=behavior,
+                mechanism=self.experiment.mechanism,
+            )
+        return self._senders[name, behavior]
+
+    def _stream(self, purpose: int) -> np.random.Generator:
+        key = (self.number, purpose)
+        return np.random.default_rng(np.random.SeedSequence(self.experiment.entropy, spawn_key=key))
+
+    @cached_property
+    def _splits(self) -> dict[str, tuple[Rows, Rows]]:
+        rng, by_person = self._stream(_SPLITTING), bool(self.encoding.study.privacy.unit)
+        return {name: split(rows, by_person, rng) for name, rows in self.experiment.parties.items()}
+
+    @cached_property
+    def _alone(self) -> dict[str, tuple[Any, float]]:
+        found, encoding = {}, self.encoding
+        start = self.reader.network._start if self.reader else None
+        for name, (training, test) in self._splits.items():
+            own = own_rows([training], encoding)
+            found[name] = own, error(going_alone(own, encoding, start), test, encoding)
+        return found
+
+    @cached_property
+    def _pooled(self) -> tuple[Rows, dict[str, float]]:
+        encoding, sides = self.encoding, zip(*self._splits.values(), strict=True)
+        training, test = (gathered(side, encoding.size) for side in sides)
+        start = self.reader.network._start if self.reader else None
+        return test, scores(pooled_fit(training, encoding, start), test, encoding)

@@ -1,0 +1,1 @@
+"""What a collaboration would give, from the study and row counts alone."""

@@ -1,0 +1,127 @@
+"""From the worlds' figures to what each party should hear."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from eranos.arrays import Floats
+from eranos.simulation.averages import NEGLIGIBLE, gain_of
+from eranos.simulation.forecast.equilibrium import Market, best, settled
+from eranos.simulation.forecast.scenario import Reading, Scenario
+from eranos.simulation.forecast.world import STATED
+
+ENOUGH = 0.9
+Row = dict[str, Any]
+
+
+def curves(scenario: Scenario, readings: Sequence[Reading]) -> list[list[Row]]:
+    """For each party, a row for its stated epsilon, for each on the grid, and for no noise."""
+    outlooks = np.array([one.outlooks for one in readings])
+    alone, found = np.array([one.alone for one in readings]), []
+    for party, name in enumerate(scenario.rows):
+        rows = []
+        for slot, epsilon in enumerate([scenario.epsilons[party], *scenario.grid, None], STATED):
+            value, share, worth, error = outlooks[:, party, :, slot].mean(axis=0).tolist()
+            rows.append(
+                {"name": name, "epsilon": epsilon, "value": value, "share": share}
+                | {"reward_value": worth, "error_alone": float(alone[:, party].mean())}
+                | {"error_with_reward": error}
+                | gain_of(alone[:, party], outlooks[:, party, -1, slot])
+            )
+        found.append(rows)
+    return found
+
+
+def parties(scenario: Scenario, readings: Sequence[Reading], curves: list[list[Row]]) -> list[Row]:
+    shares = np.array([one.shares for one in readings])
+    draws = shares.shape[1]
+    # Within one world only the noise differs. Its own mean hides a part of the spread.
+    moves = (shares - shares.mean(axis=1, keepdims=True)) * np.sqrt(draws / (draws - 1))
+    ends = np.quantile(moves, [0.05, 0.95], axis=(0, 1)).T
+    found = []
+    for rows, (stated, *tried), reach in zip(scenario.rows.values(), curves, ends, strict=True):
+        gains = np.array([row["gain"] or 0 for row in tried])
+        attainable = max(float(gains.max()), stated["gain"] or 0)
+        enough = (
+            crossing(scenario.grid, gains[:-1], ENOUGH * attainable) if attainable > 0 else None
+        )
+        low, high = np.clip(stated["share"] + reach, 0, 1).tolist()
+        found.append(
+            {"name": stated["name"], "rows": rows, **stated, "share_p05": low, "share_p95": high}
+            | {"attainable_gain": attainable, "enough_epsilon": enough}
+            | {"verdict": _verdict(stated, attainable)}
+        )
+    return found
+
+
+def _verdict(stated: Row, attainable: float) -> str:
+    # One lucky draw of pure noise can lift a mean, and not the low end of its interval.
+    if (stated["gain"] or 0) >= NEGLIGIBLE and (stated["gain_low"] or 0) >= 0:
+        return "join"
+    return "raise epsilon" if attainable >= NEGLIGIBLE else "do not join"
+
+
+def crossing(epsilons: Sequence[float], figures: Floats, level: float) -> float | None:
+    """The least epsilon at which the figures reach `level`, to two digits and rounded up.
+
+    >>> crossing([1, 4], np.array([0.0, 1.0]), 0.4), crossing([1, 4], np.array([0.0, 1.0]), 2)
+    (1.8, None)
+    """
+    if not (reached := np.flatnonzero(figures >= level)).size:
+        return None
+    step = slice(max(reached[0] - 1, 0), reached[0] + 1)
+    epsilon = float(np.exp(np.interp(level, figures[step], np.log(epsilons[step]))))
+    unit = 10 ** (np.floor(np.log10(epsilon)) - 1)
+    return float(f"{np.ceil(epsilon / unit - 1e-9) * unit:.2g}")
+
+
+def columns(scenario: Scenario, readings: Sequence[Reading]) -> Iterator[Row]:
+    """A column's gain is the fraction by which it lowers the shared model's error."""
+    whole, *without = np.array([one.shared_errors for one in readings]).T
+    for name, errors in zip(scenario.droppable, without, strict=True):
+        gain = gain_of(errors, whole)
+        low, high = gain["gain_low"] or 0, gain["gain_high"] or 0
+        yield {
+            "name": name,
+            **gain,
+            "verdict": "keep" if low > 0 else "drop" if high < 0 else "unclear",
+        }
+
+
+def widths(
+    scenario: Scenario, readings: Sequence[Reading], wanted: Mapping[str, float]
+) -> Iterator[Row]:
+    """By the median over the worlds, since an odds ratio's width has a long tail."""
+    found = np.median([one.widths for one in readings], axis=0).T
+    for (name, width), by_epsilon in zip(wanted.items(), found, strict=True):
+        epsilon = crossing(scenario.grid, -np.log(by_epsilon[:-1]), -np.log(width))
+        yield {
+            "name": name,
+            "width": width,
+            "epsilon": epsilon,
+            "narrowest": float(by_epsilon.min()),
+        }
+
+
+def choices(market: Market) -> tuple[list[float], list[Row] | None]:
+    """Each party's best answer to the others' stated epsilons, and an equilibrium if one is found.
+
+    An epsilon of 0 means staying out.
+    """
+    names = list(market.scenario.rows)
+    stated = (STATED,) * len(names)
+    answers = [
+        float(market.epsilons(party)[best(market.payoffs(stated, party), STATED)])
+        for party in range(len(names))
+    ]
+    if (profile := settled(market.payoffs, stated)) is None:
+        return answers, None
+    return answers, [
+        {
+            "name": name,
+            "epsilon": float(market.epsilons(party)[slot]),
+            "payoff": float(market.payoffs(profile, party)[slot]),
+        }
+        for party, (name, slot) in enumerate(zip(names, profile, strict=True))
+    ]

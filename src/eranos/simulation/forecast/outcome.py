@@ -1,0 +1,190 @@
+"""What a forecast found."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from eranos.display import parties as drawn
+from eranos.display import plots
+from eranos.display.export import csv_bytes
+from eranos.display.result import Result, View
+from eranos.display.text import counted, listed
+from eranos.files import PathLike, write_bytes
+from eranos.games.pairs import Interactions
+from eranos.privacy.attacks import best_power, separation
+from eranos.simulation.averages import NEGLIGIBLE
+from eranos.simulation.forecast.advice import ENOUGH
+from eranos.simulation.scores import ERRORS
+from eranos.study.terms import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+FORMAT = 1
+Rows = Sequence[Mapping[str, Any]]
+_MARK = " (forecast)"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Plan(Result):
+    """A forecast, as means over made-up collaborations. No private row went into it.
+
+    `parties` is at the stated epsilons, and `curves` has each party trying others by itself.
+    `columns` says what each feature earns, and `widths` which epsilon each named interval needs.
+    With prices, `equilibrium` is None if none was found. An epsilon of 0 there is staying out.
+    """
+
+    study: Study
+    total: float
+    parties: Rows
+    columns: Rows
+    widths: Rows
+    equilibrium: Rows | None
+    pot: float | None
+    proxy_rows: int | None
+    repeats: int
+    _curves: Rows
+    _pairs: Interactions
+    privacy: str = "simulated"
+
+    @property
+    def error(self) -> str:
+        return ERRORS[self.study.target.type]
+
+    @property
+    def curves(self) -> "pd.DataFrame":
+        """A row for each party at each epsilon, where NaN is no noise."""
+        import pandas as pd
+
+        return pd.DataFrame(self._curves)
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("repeats", "proxy_rows", "total", "error", "parties", "columns", "widths")
+        head = {"kind": "plan", "format": FORMAT, "privacy": self.privacy, "study": self.study.name}
+        priced = {"pot": self.pot, "equilibrium": self.equilibrium} if self._priced else {}
+        return head | {key: getattr(self, key) for key in keys} | priced | {"curves": self._curves}
+
+    def save(self, folder: PathLike) -> None:
+        """Write plan.json, and `curves` to curves.csv."""
+        table = csv_bytes(list(self._curves[0]), (list(row.values()) for row in self._curves))
+        write_bytes(Path(folder, "curves.csv"), table)
+        write_bytes(Path(folder, "plan.json"), json.dumps(self.to_dict(), indent=1).encode())
+
+    def plot(self, ax: "Axes | None" = None, *, kind: str = "gain") -> "Axes":
+        """Draw each party's "gain", or its value ("epsilon"), against its own epsilon.
+
+        The other kinds are "shares", "interactions", "columns", and "privacy", which is the best
+        that a membership attacker can do.
+        """
+        kinds: Mapping[str, Callable[[Axes | None], Axes]] = {
+            "gain": partial(self._plot_curves, "gain", 100, f"% less {self.error} than alone"),
+            "epsilon": partial(self._plot_curves, "value", 1, "value, nats"),
+            "shares": partial(drawn.shares, self.parties, f"Shares{_MARK}"),
+            "interactions": self._pairs.plot,
+            "columns": self._plot_columns,
+            "privacy": self._plot_privacy,
+        }
+        return plots.chosen(kind, kinds)(ax)
+
+    def _plot_curves(self, key: str, factor: float, label: str, ax: "Axes | None") -> "Axes":
+        series = {}
+        for party in self.parties:
+            own = [row for row in (*self._curves, party) if row["name"] == party["name"]]
+            points = {row["epsilon"]: row[key] for row in own if row["epsilon"]}
+            x, y = zip(*sorted(points.items()), strict=True)
+            heights = factor * np.array(y, float)
+            series[party["name"]] = plots.Curve(x, heights, marked=party["epsilon"])
+        title = f"{key.capitalize()} as one party changes its epsilon{_MARK}"
+        return plots.curves(
+            series, along="the party's own epsilon", label=label, title=title, ax=ax, log=True
+        )
+
+    def _plot_columns(self, ax: "Axes | None") -> "Axes":
+        label = f"% less {self.error} with the column"
+        return drawn.gains(self.columns, label, f"What each column earns{_MARK}", ax)
+
+    def _plot_privacy(self, ax: "Axes | None") -> "Axes":
+        wrong = np.linspace(0, 1, 201)[1:-1]
+        epsilons = sorted({party["epsilon"] for party in self.parties} - {None})
+        series = {
+            f"epsilon {epsilon:g}": best_power(separation(epsilon, self.study.privacy.delta), wrong)
+            for epsilon in epsilons
+        }
+        return plots.tradeoffs(wrong, series, title="The best possible attacker", ax=ax)
+
+    @property
+    def _priced(self) -> bool:
+        return "price" in self.parties[0]
+
+    def _view(self) -> View:
+        parties = counted(len(self.parties), "party", "parties")
+        title = (
+            f"Plan for {self.study.name!r}: {parties}, worth about {self.total:.3g} nats together"
+        )
+        columns = ["name", "rows", "epsilon", "value", "share", "share_p05", "share_p95", "gain"]
+        columns.append("best_response" if self._priced else "enough_epsilon")
+        formats = {"value": "z.2f", "gain": "+z.1%"} | dict.fromkeys(columns[4:7], ".1%")
+        notes = list(self._notes())
+        return View(title, (*columns, "verdict"), self.parties, notes, formats)
+
+    def _notes(self) -> Iterator[str]:
+        yield (
+            f"Gain is how much less {self.error} a party has than going alone. Nine draws of the "
+            "noise in ten leave its share between p05 and p95."
+        )
+        answers = "A best response is to the others' stated epsilons, and 0 is staying out."
+        yield from [answers, self._equilibrium()] if self._priced else [self._enough]
+        yield from [self._costly] * bool(self.columns)
+        yield from self._intervals()
+        yield self._basis
+
+    @property
+    def _enough(self) -> str:
+        return (
+            f"Enough epsilon gets a party {ENOUGH:.0%} of its attainable gain. One that cannot "
+            f"gain {NEGLIGIBLE:.1%} should join only for payment, or for the shared coefficients."
+        )
+
+    @property
+    def _costly(self) -> str:
+        if costly := [column["name"] for column in self.columns if column["verdict"] == "drop"]:
+            return f"The shared model would predict better without {listed(costly, 'or')}."
+        return "No column clearly costs more in noise than it earns."
+
+    def _intervals(self) -> Iterator[str]:
+        for row in self.widths:
+            goal = f"the 90% interval of {row['name']} to a width of {row['width']:g}"
+            if row["epsilon"]:
+                yield f"Everyone at epsilon {row['epsilon']:g} brings {goal}."
+            else:
+                yield (
+                    f"No practical epsilon brings {goal}. The narrowest is {row['narrowest']:.2g}, "
+                    "so that takes more parties or more rows."
+                )
+
+    def _equilibrium(self) -> str:
+        if self.equilibrium is None:
+            return "No equilibrium was found: the parties' best responses keep changing each other."
+        if not any(row["epsilon"] for row in self.equilibrium):
+            return "At these prices the collaboration unravels: in equilibrium everyone stays out."
+        choices = [
+            f"{row['name']} " + (f"takes {row['epsilon']:g}" if row["epsilon"] else "stays out")
+            for row in self.equilibrium
+        ]
+        return f"In equilibrium {listed(choices, limit=12)}."
+
+    @property
+    def _basis(self) -> str:
+        source = "the study's prior alone"
+        if self.proxy_rows is not None:
+            source = f"{counted(self.proxy_rows, 'proxy row')}, which must be public"
+        return (
+            f"This is a forecast from {source}. It spends no privacy, and assumes honest parties "
+            "that differ only as the study expects."
+        )

@@ -1,0 +1,123 @@
+"""Draw the worlds of a forecast, and measure each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from eranos.arrays import Floats
+from eranos.bayes.gaussian import combined
+from eranos.games.pairs import Interactions
+from eranos.inference.coefficients import estimates
+from eranos.mediator.hindsight import pairs
+from eranos.privacy.noise import count_weight
+from eranos.simulation.forecast.columns import Narrowed
+from eranos.simulation.forecast.members import anchor_of, drawn_member, evidence_of
+from eranos.simulation.forecast.population import Population
+from eranos.simulation.forecast.world import STATED, World
+from eranos.simulation.releases import Sender
+from eranos.study.encoding import Encoding
+from eranos.study.terms import Study
+
+_LADDER = [float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 2, 3, 5)][:-2]
+# Further draws of the noise on the same rows, to tell its part in the shares' spread.
+_REDRAWS = 2
+GRID = STATED + 1
+
+
+def ladder(encoding: Encoding, most_rows: int) -> list[float]:
+    """The epsilons to try, from where even the largest party is barely heard."""
+    weight = count_weight(encoding.squared_radius)
+    heard = [e for e in _LADDER if encoding.noise_scale(e) / weight < most_rows / 2]
+    return [epsilon for epsilon in _LADDER if epsilon >= min([*heard, 0.1])]
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One world's figures. `outlooks` is by party, by the fields of `Outlook`, and by slot.
+
+    `shares` has a row for each draw of the noise. `shared_errors` starts with the study's own, and
+    then drops each feature. `widths` is by slot on the grid and by coefficient.
+    """
+
+    total: float
+    alone: Floats
+    outlooks: Floats
+    shares: Floats
+    shared_errors: Floats
+    widths: Floats
+    pairs: Interactions
+    world: World | None
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """Slots are: out, the stated epsilon, the `grid`, no noise, and the stated one redrawn."""
+
+    study: Study
+    population: Population
+    rows: Mapping[str, int]
+    epsilons: Sequence[float | None]
+    grid: Sequence[float]
+    coefficients: Sequence[str]
+    keep_worlds: bool
+    entropy: Sequence[int]
+
+    @property
+    def slots(self) -> int:
+        return GRID + len(self.grid) + 1
+
+    @property
+    def droppable(self) -> list[str]:
+        return list(self.study.features) if len(self.study.features) > 1 else []
+
+    def run(self, numbers: Sequence[int]) -> list[Reading]:
+        encoding = Encoding.of(self.study)
+        narrowed = [Narrowed.of(encoding, name) for name in self.droppable]
+        return [self._reading(number, encoding, narrowed) for number in numbers]
+
+    def _reading(self, number: int, encoding: Encoding, narrowed: Sequence[Narrowed]) -> Reading:
+        rng = np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=(number,)))
+        truth, count = self.population.truth(rng), len(self.rows)
+        each = zip(self.rows.items(), rng.spawn(count), strict=True)
+        members, senders = zip(
+            *(drawn_member(*one, encoding, self.population, truth, own) for one, own in each),
+            strict=True,
+        )
+        seeds = rng.integers(2**63, size=(1 + _REDRAWS, count)).tolist()
+        evidence = self._evidence(senders, seeds)
+        world = World(tuple(self.rows), members, *evidence, int(rng.integers(2**63)))
+        stated, everyone = (STATED,) * count, range(count)
+        redrawn = [(slot,) * count for slot in (STATED, *range(self.slots, self.slots + _REDRAWS))]
+        shared = [world.grand(stated, encoding).mean]
+        shared += [one.estimate(senders, self.epsilons, seeds[0]) for one in narrowed]
+        game = world.game(stated, encoding)
+        return Reading(
+            total=float(game(np.ones(len(game.players)))[0]),
+            alone=np.array([world.error_alone(party, encoding) for party in everyone]),
+            outlooks=np.array([world.outlook(stated, p, self.slots, encoding) for p in everyone]),
+            shares=np.array([world.values(profile, encoding).shares for profile in redrawn]),
+            shared_errors=np.mean([one.error(np.array(shared), truth[0]) for one in members], 0),
+            widths=np.array([self._widths(world, s, encoding) for s in range(GRID, self.slots)]),
+            pairs=pairs([game], self.rows),
+            world=world if self.keep_worlds else None,
+        )
+
+    def _evidence(
+        self, senders: Sequence[Sender], seeds: Sequence[Sequence[int]]
+    ) -> tuple[Floats, Floats]:
+        anchor, table = anchor_of(senders, self.epsilons, seeds[0]), []
+        for sender, stated, first, *later in zip(senders, self.epsilons, *seeds, strict=True):
+            tried = [(epsilon, first) for epsilon in (stated, *self.grid, None)]
+            tried += [(stated, seed) for seed in later]
+            table.append([combined([], self.study.size)])
+            table[-1] += [evidence_of(sender, *one, anchor) for one in tried]
+        precisions = np.array([[one.precision for one in row] for row in table])
+        return precisions, np.array([[one.shift for one in row] for row in table])
+
+    def _widths(self, world: World, slot: int, encoding: Encoding) -> list[float]:
+        if not self.coefficients:
+            return []
+        belief = world.grand((slot,) * len(self.rows), encoding)
+        rows = {row["name"]: row for row in estimates(encoding, belief.mean, belief.covariance)}
+        return [rows[name]["high"] - rows[name]["low"] for name in self.coefficients]

@@ -1,0 +1,141 @@
+"""The settings of a simulation: every combination of the terms that were given as lists."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from eranos.display.text import quoted
+from eranos.errors import InputError
+from eranos.mediator.admission import check_parties
+from eranos.mediator.valuing import Rules
+from eranos.privacy.renyi import Renyi
+from eranos.simulation.behaviors import HONEST, Behavior
+from eranos.simulation.parties import by_name, epsilon_by_party
+from eranos.study.terms import VALUATION_KEYS, Study
+
+_MOST_SETTINGS = 1000
+# A term, and the party that it is for. None is everyone.
+_Key = tuple[str, str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """`labels` has the value of each swept term, under its column's name."""
+
+    study: Study
+    epsilons: Mapping[str, float | None]
+    behaviors: Mapping[str, Behavior]
+    rules: Rules
+    labels: Mapping[str, float | str]
+
+
+def settings_of(
+    study: Study, names: Sequence[str], epsilon: Any, misbehave: Any, terms: Mapping[str, Any]
+) -> list[Setting]:
+    """`terms` are keys of [rewards], where None leaves the study's."""
+    if not isinstance(misbehave, Mapping | None):
+        raise InputError('Give misbehave as a dict by party, such as {"a": "flipped-labels"}.')
+    given: dict[_Key, Any] = {("epsilon", name): e for name, e in by_name(epsilon).items()}
+    given |= {("behavior", str(name)): kind for name, kind in (misbehave or {}).items()}
+    given |= {(term, None): value for term, value in terms.items() if value is not None}
+    if unknown := [name for term, name in given if term == "behavior" and name not in names]:
+        raise InputError(
+            f"A behavior is given for {quoted(unknown)}, but the parties are "
+            f"{quoted(names, limit=20)}. Correct the name."
+        )
+    swept = {key: list(value) for key, value in given.items() if _is_list(value)}
+    if not 1 <= (count := math.prod(map(len, swept.values()))) <= _MOST_SETTINGS:
+        raise InputError(
+            f"The lists make {count:,} settings, and a sweep takes 1 to {_MOST_SETTINGS:,}. "
+            + ("Shorten them." if count else "Put a value in each.")
+        )
+    labeled = [_labeled(key, values, study) for key, values in swept.items()]
+    return [
+        _setting(
+            study,
+            names,
+            given | {key: value for key, (_, value) in zip(swept, chosen, strict=True)},
+            {column(key): label for key, (label, _) in zip(swept, chosen, strict=True)},
+        )
+        for chosen in product(*labeled)
+    ]
+
+
+def column(key: _Key) -> str:
+    """A party's row has its own epsilon and behavior, so a swept one says whose it is."""
+    term, name = key
+    return f"{term} of {name or 'all'}" if term in ("epsilon", "behavior") else term
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or np.ndim(value) == 1  # type: ignore[arg-type]
+
+
+def _labeled(key: _Key, values: Sequence[Any], study: Study) -> list[tuple[float | str, Any]]:
+    def label(value: Any) -> float | str:
+        if key[0] == "behavior":
+            return str(Behavior.of(value, study))
+        if key[0] == "epsilon":
+            return epsilon_by_party(value, [""], study.privacy.delta)[""] or math.inf
+        if callable(value):
+            name = getattr(value, "__name__", "<")
+            return f"own {key[0]} {values.index(value) + 1}" if "<" in name else name
+        return value if isinstance(value, int | float) else str(value)
+
+    values = [_plain(value) for value in values]
+    labels = [label(value) for value in values]
+    if repeated := [one for place, one in enumerate(labels) if one in labels[:place]]:
+        raise InputError(f"The {column(key)} lists {repeated[0]!r} twice. List each value once.")
+    return list(zip(labels, values, strict=True))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _setting(
+    study: Study, names: Sequence[str], chosen: Mapping[_Key, Any], labels: Mapping[str, Any]
+) -> Setting:
+    def of(wanted: str) -> dict[Any, Any]:
+        return {name: value for (term, name), value in chosen.items() if term == wanted}
+
+    terms = {t: _plain(v) for (t, _), v in chosen.items() if t not in ("epsilon", "behavior")}
+    own: dict[str, Callable[..., Any]] = {
+        term: terms.pop(term) for term in ("utility", "valuation") if callable(terms.get(term))
+    }
+    amended = _amended(study, terms) if terms else study
+    if "utility" in own and study.model.inference != "gaussian":
+        raise InputError(
+            'A utility of your own takes Gaussian evidence. Set inference = "gaussian".'
+        )
+    check_parties(amended, names)
+    behaviors = {name: Behavior.of(kind, study) for name, kind in of("behavior").items()}
+    return Setting(
+        amended,
+        epsilon_by_party(of("epsilon"), names, study.privacy.delta),
+        dict.fromkeys(names, HONEST) | behaviors,
+        Rules(own.get("utility"), own.get("valuation"), rough=True),
+        labels,
+    )
+
+
+def _amended(study: Study, terms: Mapping[str, Any]) -> Study:
+    rewards = study.to_dict()["rewards"] | dict(terms)
+    for key in _stranded(rewards):
+        rewards.pop(key, None)
+    return Study.from_dict(study.to_dict() | {"rewards": rewards})
+
+
+def _stranded(rewards: Mapping[str, Any]) -> Iterator[str]:
+    """Keys that belong to a valuation or a utility that is no longer chosen."""
+    yield from (key for key, owner in VALUATION_KEYS.items() if rewards["valuation"] != owner)
+    yield from ["given"] * (rewards["utility"] != "cmi")
+
+
+def has_renyi(epsilon: Any) -> bool:
+    stated = (cost if _is_list(cost) else [cost] for cost in by_name(epsilon).values())
+    return any(isinstance(cost, Renyi) for costs in stated for cost in costs)

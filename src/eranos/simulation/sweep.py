@@ -1,0 +1,169 @@
+"""What a simulation found under each of several settings."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from eranos.display import plots
+from eranos.display.result import Result, View
+from eranos.display.text import counted, quoted
+from eranos.errors import InputError
+from eranos.files import PathLike
+from eranos.simulation.outcome import FORMATS, MARK, Simulation, save_results
+from eranos.study.terms import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+# What each plot draws: its figure, that figure's interval, and the factor on both.
+_PLOTS = {
+    "value": (("value", "value_low", "value_high"), 1),
+    "shares": (("share", "share_p05", "share_p95"), 100),
+    "gain": (("gain", "gain_low", "gain_high"), 100),
+    "reward": (("reward_value",), 1),
+}
+_MOST_LISTED = 64
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sweep(Result):
+    """A `Simulation` for each setting, all on the same splits and noise. It is not private.
+
+    `sweep["a"]` is one party's figures under each setting.
+    """
+
+    study: Study
+    simulations: Sequence[Simulation]
+    privacy: str = "simulated"
+
+    @property
+    def swept(self) -> dict[str, list[Any]]:
+        """Each swept term's values, under the name of its column."""
+        settings = [one.setting for one in self.simulations]
+        return {key: list(dict.fromkeys(one[key] for one in settings)) for key in settings[0]}
+
+    @property
+    def repeats(self) -> "pd.DataFrame":
+        """A row for each party in each repeat of each setting."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows())
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The means, indexed by party, with a row for each setting."""
+        import pandas as pd
+
+        return pd.DataFrame(self._means()).set_index("name")
+
+    def __getitem__(self, name: str) -> "pd.DataFrame":
+        return self.to_dataframe().loc[[name]].set_index(list(self.swept))
+
+    def __iter__(self) -> Any:
+        return iter(self.simulations[0])
+
+    def to_dict(self) -> dict[str, Any]:
+        def stated(one: Simulation) -> dict[str, Any]:
+            """JSON has no infinity, so no noise is null, as in a party's epsilon."""
+            return {key: None if value == math.inf else value for key, value in one.setting.items()}
+
+        first = self.simulations[0]
+        head = {key: value for key, value in first.to_dict().items() if key not in first._figures()}
+        settings = [{"setting": stated(one), **one._figures()} for one in self.simulations]
+        return head | {"swept": list(self.swept), "settings": settings}
+
+    def save(self, folder: PathLike) -> None:
+        """Write the means to simulation.json, and `repeats` to repeats.csv."""
+        save_results(folder, self.to_dict(), self._rows())
+
+    def plot(
+        self, ax: "Axes | None" = None, *, kind: str = "value", along: str | None = None
+    ) -> "Axes":
+        """Draw each party's "value", "shares", "gain" or "reward" against one swept term.
+
+        That is `along`, or the first. Any other is held at the middle of its list.
+        """
+        keys, factor = plots.chosen(kind, _PLOTS)
+        along = next(iter(self.swept)) if along is None else along
+        if along not in self.swept:
+            raise InputError(f"{along!r} was not swept. Use {quoted(self.swept)}.")
+        line = self._line(along)
+        x = [one.setting[along] for one in line]
+        numeric = all(isinstance(step, int | float) and step < math.inf for step in x)
+        steps = x if numeric else [spelled(step) for step in x]
+        series = {}
+        for runs in zip(*(one.parties for one in line), strict=True):
+            y, *bounds = (factor * np.array([run[key] for run in runs], float) for key in keys)
+            series[runs[0]["name"]] = plots.Curve(
+                steps, y, (bounds[0], bounds[1]) if bounds else None
+            )
+        label = {
+            "value": "value" + ", nats" * line[0]._in_nats,
+            "shares": "share of the credit, %",
+            "gain": f"% less {line[0].error} than alone",
+            "reward": "the reward's worth, nats",
+        }[kind]
+        return plots.curves(
+            series, along=along, label=label, title=f"{kind.capitalize()} against {along}{MARK}",
+            ax=ax, log=numeric and along != "rho",
+        )  # fmt: skip
+
+    @property
+    def _middle(self) -> Simulation:
+        wanted = {key: values[(len(values) - 1) // 2] for key, values in self.swept.items()}
+        return next(one for one in self.simulations if one.setting == wanted)
+
+    def _line(self, along: str) -> list[Simulation]:
+        """The settings that differ from the middle one in `along` alone, in rising order."""
+        held = self._middle.setting
+        line = [one for one in self.simulations if one.setting | {along: held[along]} == held]
+        if any(isinstance(one.setting[along], str) for one in line):
+            return line
+        return sorted(line, key=lambda one: one.setting[along])
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [row for one in self.simulations for row in one._rows()]
+
+    def _means(self) -> list[dict[str, Any]]:
+        return [one.setting | party for one in self.simulations for party in one.parties]
+
+    def _settings_view(self) -> View:
+        score = next(iter(self.simulations[0].shared))
+        rows = []
+        for one in self.simulations:
+            gains = [party["gain"] for party in one.parties if party["gain"] is not None]
+            verdicts = [party["verdict"] for party in one.parties]
+            rows.append(
+                one.setting
+                | {"total": one.total, score: one.shared[score]}
+                | {"least_gain": min(gains, default=None), "most_gain": max(gains, default=None)}
+                | {"join": verdicts.count("join"), "do_not_join": verdicts.count("do not join")}
+            )
+        formats = {"total": ".3f", score: ".3f", "least_gain": "+z.1%", "most_gain": "+z.1%"}
+        return View("", list(rows[0]), rows, formats=formats)
+
+    def _view(self) -> View:
+        first, rows = self.simulations[0], self._means()
+        title = (
+            f"Sweep of {self.study.name!r}: {counted(len(self.simulations), 'setting')}, each with "
+            f"means over the same {counted(len(first._repeats), 'split')}"
+        )
+        notes = list(first._notes())
+        if len(rows) > _MOST_LISTED:
+            brief = self._settings_view()
+            listed = (
+                "The last two columns count the parties with each verdict. Every party's figures "
+                "are in the JSON, the report and to_dataframe()."
+            )
+            return View(title, brief.columns, brief.rows, [listed, *notes], brief.formats)
+        order = {name: place for place, name in enumerate(first)}
+        rows.sort(key=lambda row: order[row["name"]])
+        columns = ("name", *self.swept, "value", "share", "reward_value", "gain", "verdict")
+        return View(title, columns, rows, notes, FORMATS | {"reward_value": ".3f"})
+
+
+def spelled(value: float | str) -> str:
+    return value if isinstance(value, str) else "no noise" if value == math.inf else f"{value:g}"
