@@ -21,10 +21,11 @@ test-all: test
 	$(PYTEST) -m slow
 
 benchmarks: .venv/installed
-	for name in accuracy calibration tiers published recovery speed valuation updates; do \
+	for name in accuracy calibration tiers published recovery speed valuation updates broken; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 	$(BIN)/python benchmarks/forecasts.py $(if $(DATA),"$(DATA)")
+	$(BIN)/python benchmarks/liars.py $(if $(DATA),"$(DATA)")
 	$(if $(DATA),$(BIN)/python benchmarks/hospitals.py "$(DATA)")
 
 schemas: .venv/installed

@@ -68,6 +68,13 @@ def patients(rows, seed=0):
     return pd.DataFrame({"died": died, "age": age, "smoker": smoker})
 
 
+def falls():
+    """A study of a rate, which can read `patients` with a column of days."""
+    target = {"column": "smoker", "type": "count", "range": [0, 3], "rate": 0.02}
+    exposure = {"exposure": "days", "max_exposure": 40}
+    return eranos.Study.from_dict({"name": "falls", "target": target | exposure})
+
+
 def plain_study(features, **sections):
     """Features x0, x1, ... and a target y, which the encoding leaves as they are."""
     columns = {f"x{index}": UNIT_NUMBER for index in range(features)}

@@ -42,6 +42,11 @@ def test_the_training_page(tmp_path, monkeypatch, capsys):
     assert "Sequential" in capsys.readouterr().out
 
 
+def test_the_auditing_page(capsys):
+    exec(*blocks("docs/auditing.md", "python"), {})
+    assert "Failed: symmetry and stability" in capsys.readouterr().out
+
+
 def test_the_games_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("docs/games.md", "python")), {})

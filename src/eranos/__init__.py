@@ -3,8 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from eranos.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from eranos import games, horizontal, utilities
+    from eranos.audit.allocation import audit_allocation
+    from eranos.audit.auditing import audit_settlement
+    from eranos.audit.verifying import verify
     from eranos.bayes.gaussian import Evidence, Gaussian
     from eranos.errors import BudgetError, EranosWarning, InputError
     from eranos.games import Values
@@ -20,14 +25,13 @@ if TYPE_CHECKING:
     from eranos.privacy.ledger import Ledger
     from eranos.privacy.renyi import Renyi
     from eranos.report.writing import write_report
+    from eranos.simulation.attack.auditing import audit_privacy
     from eranos.simulation.demonstration import demo
     from eranos.simulation.forecast.planning import plan
     from eranos.simulation.simulating import simulate
     from eranos.study.draft import draft_study
     from eranos.study.terms import Study
     from eranos.tables.source import TableFile
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BudgetError",
@@ -45,6 +49,9 @@ __all__ = [
     "Study",
     "TableFile",
     "Values",
+    "audit_allocation",
+    "audit_privacy",
+    "audit_settlement",
     "check",
     "demo",
     "draft_study",
@@ -56,6 +63,7 @@ __all__ = [
     "settle",
     "simulate",
     "utilities",
+    "verify",
     "write_report",
 ]
 
@@ -77,6 +85,10 @@ _HOMES = {
     "Study": "study.terms",
     "TableFile": "tables.source",
     "Values": "games",
+    "audit_allocation": "audit.allocation",
+    "audit_privacy": "simulation.attack.auditing",
+    "audit_settlement": "audit.auditing",
+    "verify": "audit.verifying",
     "check": "party.checking",
     "demo": "simulation.demonstration",
     "draft_study": "study.draft",

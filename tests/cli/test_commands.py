@@ -105,6 +105,25 @@ def test_plan(run):
     assert "spends no privacy" in " ".join(run(line).out.split())
 
 
+def test_the_checks_exit_with_1_when_one_fails(run):
+    rents(rewards={"utility": "validation"}).save("scored.toml")
+    cost = "--epsilon 2 --budget 2"
+    for name in "ab":
+        run(f"release scored.toml a.csv --party {name} --ledger {name} {cost} -o {name}.json")
+    run("settle scored.toml a.json b.json --validation a.csv -o out")
+    own = "verify out/parties/a --study scored.toml --release a.json --json"
+    for line in ("audit out --release a.json --release b.json --json", own):
+        found = run(line)
+        assert found["ok"] is True
+        assert {"name", "status", "detail"} <= set(found["checks"][0])
+    statement = Path("out/parties/a/statement.json")
+    statement.write_text(json.dumps(json.loads(statement.read_text()) | {"target_value": 0.5}))
+    for line in ("audit out --json", own):
+        assert json.loads(run(line, 1).out)["ok"] is False
+    assert "stayed within" in run("audit-privacy study.toml --runs 2000 --seed 0 -o curve.svg").out
+    assert "claimed limit" in Path("curve.svg").read_text("utf-8")
+
+
 def test_a_binary_study_in_two_rounds(run):
     wards(model={"rounds": 2}).save("wards.toml")
 
@@ -189,6 +208,12 @@ BAD = {
     "simulate study.toml a.csv --by city --epsilon 1 --epsilon 2": "twice",
     "simulate study.toml a.csv a.csv --epsilon 1": "a name of its own",
     "simulate study.toml a.csv --parties two --epsilon 1": "--parties has 'two'",
+    "plan study.toml --rows a=5 -o mine": "would be lost",
+    "settle study.toml good.json -o mine": "would be lost",
+    "plan study.toml --rows a=5 --price 1% --pot 9": "without the % sign",
+    "audit .": "whole folder",
+    "verify . --study study.toml --release good.json": "no statement.json",
+    "audit-privacy -o plot.txt": "End it in .png",
     "plan study.toml --rows 500": "needs a name",
     "plan study.toml --rows a=-5 -o plan": "from 0 up",
     "plan study.toml --rows a=5 --width rooms=1": "no coefficient 'rooms'",
@@ -200,6 +225,8 @@ BAD = {
 @pytest.mark.parametrize("line", BAD)
 def test_bad_input_gets_one_message_and_changes_no_file(run, line):
     flats(9).drop(columns="lift").to_csv("narrow.csv")
+    Path("mine").mkdir()
+    Path("mine/report.html").write_text("my own")
     seeded_release(rents(), flats(9), "a").save("good.json")
     seeded_release(rents(features={}), flats(9), "b").save("other.json")
     seeded_release(rents(), flats(9), "c", privacy="simulated").save("seeded.json")

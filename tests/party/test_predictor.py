@@ -9,7 +9,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 import eranos
 from eranos import EranosWarning, InputError, Predictor
-from eranos.party.personalize import OwnRows, updated
+from eranos.inference.outcomes import OwnRows
+from eranos.party.personalize import updated
 from eranos.study.encoding import Encoding
 from helpers import encoded, flats, quietly, rents, seeded_release
 

@@ -8,7 +8,10 @@ from matplotlib import pyplot
 
 import eranos
 from eranos.mediator.names import folder_name
-from helpers import flats, rents, seeded_release
+from eranos.privacy.accounting import Event, composed_epsilon, noise_multiplier
+from eranos.report.ethics import ethics_page
+from eranos.report.simulations import sweep_page
+from helpers import flats, rents, seeded_release, wards
 
 NAME = "<b>A&B</b>"
 TABLES = {NAME: flats(900, 1), "=$south$": flats(300, 2), "_west": flats(60, 3)}
@@ -102,6 +105,42 @@ def test_exported_names_are_no_formulas(folder):
 def test_a_loaded_settlement_has_the_same_page(folder, tmp_path):
     page = eranos.write_report(eranos.Settlement.load(folder / "settlement"), tmp_path)
     assert page.read_bytes() == (folder / "settlement/report.html").read_bytes()
+
+
+def test_a_page_replaces_only_its_own_kind(results, folder):
+    before = (folder / "settlement/report.html").read_bytes()
+    with pytest.raises(eranos.InputError, match="not an earlier plan page"):
+        eranos.write_report(results["plan"], folder / "settlement")
+    settlement = results["settlement"]
+    with pytest.raises(eranos.InputError, match="holds another settlement"):
+        eranos.write_report(
+            eranos.settle(settlement.study, settlement.releases[:2]), folder / "settlement"
+        )
+    assert (folder / "settlement/report.html").read_bytes() == before
+    assert not (folder / "settlement/ethics.html").exists()
+
+
+def test_the_ethics_page_warns_of_what_would_mislead():
+    def page(study=None, **options):
+        plan = eranos.plan(study or rents(), {"a": 900, "b": 300}, repeats=2, **options)
+        return ethics_page(plan).html()
+
+    assert 'class="notice"' in page()
+    assert "protection at a is weak" in page(epsilon={"a": 20, "b": 1})
+    assert "not so at a, whose totals are exact" in page(epsilon={"a": float("inf"), "b": 1})
+    assert "larger epsilons that the plan advises" in page(epsilon=0.1, price=1, pot=1000)
+    each = float(re.search("released at less: (.*) for 1", page(wards(model={"rounds": 2})))[1])
+    assert 0.98 < composed_epsilon([Event(noise_multiplier(each, 1e-5))] * 2, 1e-5) <= 1
+
+
+def test_a_sweep_of_behaviors_leads_with_what_cheating_earns():
+    kinds = ["understated-noise", "flipped-labels", "honest"]
+    sweep = eranos.simulate(
+        rents(), TABLES, epsilon=1, misbehave={"_west": kinds}, repeats=2, rng=0
+    )
+    page = sweep_page(sweep)
+    assert page.decision.startswith("By understated-noise:10, _west lifts its share")
+    assert "of 6 runs" in page.html()
 
 
 def test_a_plot_has_every_party_and_an_unknown_kind_is_refused(results):

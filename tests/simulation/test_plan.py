@@ -17,7 +17,7 @@ from eranos.simulation.forecast.scenario import Scenario
 from eranos.simulation.forecast.world import STATED
 from eranos.study.encoding import Encoding
 from forecasts import SURVEY, compared, households
-from helpers import flats, patients, rents, seeded_release, wards
+from helpers import falls, flats, patients, rents, seeded_release, wards
 
 ROWS = {"large": 3000, "middle": 300, "small": 40}
 STUDIES = Path(__file__).parents[2] / "protocols/studies"
@@ -62,7 +62,7 @@ def test_enough_epsilon_gets_nine_tenths_of_the_gain(plan):
     assert gains[0] < 0.9 * small["attainable_gain"] <= gains[1]
     assert (plan["large"]["verdict"], small["verdict"]) == ("do not join", "join")
     assert (
-        eranos.plan(rents(), ROWS, epsilon={None: 2, "small": 0.001}, repeats=4)["small"]["verdict"]
+        eranos.plan(rents(), ROWS, epsilon={None: 2, "small": 0.001})["small"]["verdict"]
         == "raise epsilon"
     )
 
@@ -195,6 +195,7 @@ def test_a_dearer_privacy_means_a_smaller_epsilon_and_then_staying_out():
         rents(rewards={"valuation": "nucleolus", "control": "thin", "rho": "auto"}),
         wards(features={}, target={"column": "died", "type": "class", "levels": list("abc")}),
         eranos.Study.load(STUDIES / "stays.toml"),
+        falls(),
     ],
     ids=lambda study: study.kind,
 )

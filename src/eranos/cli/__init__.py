@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import eranos
-from eranos.cli import mediator, party, planning, trying
+from eranos.cli import auditing, mediator, party, planning, trying
 from eranos.cli.output import complain
 from eranos.errors import EranosWarning, InputError
 
@@ -35,6 +35,9 @@ for command in (
     planning.prepare,
     trying.simulate,
     trying.plan,
+    auditing.audit,
+    auditing.verify,
+    auditing.audit_privacy,
 ):
     app.command()(command)
 

@@ -9,9 +9,6 @@ import eranos
 from eranos.cli import options
 from eranos.cli.output import report
 from eranos.display.text import quoted
-from eranos.errors import InputError
-
-_OUTPUTS = ("settlement.json", "interim.json")
 
 
 def settle(
@@ -25,6 +22,9 @@ def settle(
     ] = None,
     pot: Annotated[
         str | None, Option(metavar="AMOUNT", help="Also split this money by the shares.")
+    ] = None,
+    validation: Annotated[
+        Path | None, Option(metavar="DATA", help="Rows that you trust, to score the releases on.")
     ] = None,
     previous: Annotated[
         Path | None,
@@ -43,16 +43,23 @@ def settle(
             "--amended", help="Accept releases made under other reward terms, and tell everyone."
         ),
     ] = False,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    decimal: options.DecimalMark = None,
+    delimiter: options.Delimiter = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Value the releases, and write each party's reward."""
     from eranos.mediator.rounds import unrefined
+    from eranos.report.writing import check_page
 
     terms = eranos.Study.load(study)
-    loaded = [eranos.Release.load(path) for given in releases or () for path in _files(given)]
+    check_page(output / "report.html", "settlement")
+    loaded = options.releases(releases)
     settlement = eranos.settle(
         terms, loaded, pot=pot, previous=previous, without=without or (), cross_check=cross_check,
         model=public, amended=amended, progress=True,
+        validation=validation and options.table(validation, columns, encoding, decimal, delimiter),
     ).save(output)  # fmt: skip
     page = eranos.write_report(settlement, output)
     text = (
@@ -68,11 +75,3 @@ def settle(
             f"later round if it has used that one. Settle those releases with --previous {output}."
         )
     report(as_json, settlement.to_dict(), settlement, text)
-
-
-def _files(given: Path) -> list[Path]:
-    if not given.is_dir():
-        return [given]
-    if files := sorted(path for path in given.glob("*.json") if path.name not in _OUTPUTS):
-        return files
-    raise InputError(f"{given} holds no .json files. Put the releases there, or name each one.")

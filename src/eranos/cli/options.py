@@ -61,3 +61,19 @@ def renyi(text: str) -> "eranos.Renyi":
             f"--renyi has {text!r}. Give the order and the Renyi epsilon, such as 2,0.1."
         ) from None
     return eranos.Renyi(order, epsilon)
+
+
+def releases(given: list[Path] | None) -> list["eranos.Release"]:
+    return [eranos.Release.load(path) for one in given or () for path in _files(one)]
+
+
+def _files(given: Path) -> list[Path]:
+    if not given.is_dir():
+        return [given]
+    if files := sorted(
+        path
+        for path in given.glob("*.json")
+        if path.name not in ("settlement.json", "interim.json")
+    ):
+        return files
+    raise InputError(f"{given} holds no .json files. Put the releases there, or name each one.")

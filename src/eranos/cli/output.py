@@ -35,7 +35,7 @@ def check_output(path: Path, kind: str, inputs: Iterable[Path | None]) -> None:
             both = target.exists() and source.exists()
             if target == Path(os.path.realpath(source)) or (both and target.samefile(source)):
                 raise InputError(f"{path} is an input and would be overwritten. Change -o.")
-        if target.exists() and (found := _kind_of(target)) not in (None, kind):
+        if target.exists() and (found := kind_of(target)) not in (None, kind):
             raise InputError(f"{path} is a {found} and would be overwritten. Change -o.")
         # Probing the nearest folder that exists leaves nothing behind if the command then fails.
         nearest = next(folder for folder in target.parents if folder.exists())
@@ -45,7 +45,7 @@ def check_output(path: Path, kind: str, inputs: Iterable[Path | None]) -> None:
             pass
 
 
-def _kind_of(path: Path) -> str | None:
+def kind_of(path: Path) -> str | None:
     with path.open("rb") as stream:
         start = stream.read(64)
     if start.startswith(b"SQLite format 3"):

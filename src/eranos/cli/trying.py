@@ -1,5 +1,6 @@
 """The commands that try a collaboration out before anyone spends privacy."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 import eranos
 from eranos.cli import options
-from eranos.cli.output import check_output, report
+from eranos.cli.output import check_output, kind_of, report
 from eranos.cli.pairs import by_party, named, parsed, swept
 from eranos.errors import InputError
 
@@ -58,6 +59,10 @@ def simulate(
     rho: Annotated[str | None, Option(metavar="R", help="In place of the study's.")] = None,
     control: Annotated[str | None, Option(metavar="C", help="In place of the study's.")] = None,
     draws: Annotated[str | None, Option(metavar="N", help="In place of the study's.")] = None,
+    validation: Annotated[
+        str | None,
+        Option(metavar="DATA|N", help="The mediator's rows, or how many test rows to use as them."),
+    ] = None,
     method: options.Method = "statistics",
     public: options.Public = None,
     repeats: Annotated[int, Option(metavar="N", help="How many splits to average over.")] = 20,
@@ -76,8 +81,7 @@ def simulate(
     """
     terms, files = eranos.Study.load(study), _files(data or [], party or [])
     if output:
-        outputs = {"simulation.json": "simulation", "repeats.csv": "table", "report.html": "page"}
-        _check_outputs(output, outputs, [study, *files.values()])
+        _check_outputs(output, "simulation", "repeats.csv", [study, *files.values()])
     tables = {
         name: options.table(path, columns, encoding, decimal, delimiter)
         for name, path in files.items()
@@ -95,6 +99,9 @@ def simulate(
     lists: dict[str, Any] = {
         k: parsed(f"--{k}", text, swept(read)) for k, (text, read) in given.items() if text
     }
+    if validation:
+        rows = options.table(Path(validation), columns, encoding, decimal, delimiter)
+        lists["validation"] = int(validation) if validation.isdecimal() else rows
     result = eranos.simulate(
         terms, tables.get(None, tables), by=by, skew=skew, shift=shift, epsilon=epsilons,
         misbehave=named("--misbehave", misbehave, swept(str)), method=method, repeats=repeats,
@@ -140,10 +147,11 @@ def plan(
     """Forecast what each party gets, from row counts alone. Spends no privacy."""
     terms = eranos.Study.load(study)
     if output:
-        outputs = {"plan.json": "plan", "curves.csv": "table", "report.html": "page"}
-        _check_outputs(output, outputs | {"ethics.html": "page"}, [study, proxy])
+        _check_outputs(output, "plan", "curves.csv", [study, proxy])
+    if pot and any(text.endswith("%") for text in price or ()):
+        raise InputError("With --pot a price is money. Give it without the % sign.")
     result = eranos.plan(
-        terms, named("--rows", [*rows, *(more_rows or ())], int),
+        terms, named("--rows", [*rows, *(more_rows or ())], _count),
         epsilon={None: 1.0} | _epsilons(epsilon, renyi, float),
         proxy=proxy and options.table(proxy, columns, encoding, decimal, delimiter),
         width=named("--width", width, float), price=by_party("--price", price, _price) or None,
@@ -183,15 +191,29 @@ def _epsilons(
     return stated | converted
 
 
+def _count(text: str) -> int:
+    return int(re.sub(r",(?=\d{3}(,|$))", "", text))
+
+
 def _price(text: str) -> float:
     return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
 
 
-def _check_outputs(folder: Path, kinds: dict[str, str], inputs: Sequence[Path | None]) -> None:
-    for name, kind in kinds.items():
-        check_output(folder / name, kind, inputs)
-    if (folder / "settlement.json").exists():
-        raise InputError(f"{folder} holds a settlement, whose report would be lost. Change -o.")
+def _check_outputs(folder: Path, kind: str, table: str, inputs: Sequence[Path | None]) -> None:
+    """Before any work. Files with these names are replaced only if they are an earlier run's."""
+    from eranos.report.writing import check_page
+
+    results = folder / f"{kind}.json"
+    check_output(results, kind, inputs)
+    check_output(folder / table, "table", inputs)
+    check_page(folder / "report.html", kind)
+    if kind == "plan":
+        check_page(folder / "ethics.html", "ethics")
+    for path in (results, folder / table):
+        if path.exists() and not (results.exists() and kind_of(results) == kind):
+            raise InputError(f"{path} is not from an earlier {kind}, and would be lost. Change -o.")
+    if any((folder / name).exists() for name in ("settlement.json", "statement.json")):
+        raise InputError(f"{folder} is part of a settlement. Change -o.")
 
 
 def _finish(result: Any, output: Path | None, as_json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from eranos.arrays import Floats
 from eranos.display.text import printable, quoted
 from eranos.errors import InputError
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000", "#999999")
 # Lines differ in marker too, for a page that is printed in gray.
 _MARKERS = "os^vDPX<"
-_MOST_NAMED, _MOST_INTERVALS, _LONGEST_LABEL = 40, 120, 40
+_MOST_NAMED, _MOST_INTERVALS, _LONGEST_LABEL = 40, 120, 32
 
 T = TypeVar("T")
 
@@ -120,6 +121,7 @@ def intervals(
     title: str,
     ax: "Axes | None",
     ratios: bool = False,
+    others: Mapping[str, ArrayLike] | None = None,
 ) -> "Axes":
     """Draw a point and its interval for each name. `ratios` go on a log axis, around 1."""
     if len(names) > _MOST_INTERVALS and not ratios:
@@ -128,6 +130,10 @@ def intervals(
     rows = np.arange(len(names))
     ax.hlines(rows, *bounds, color=_COLORS[0], linewidth=2)
     ax.plot(estimates, rows, "o", color=_COLORS[0], markersize=5)
+    if others:
+        marks = zip(others.values(), _COLORS[1:], _MARKERS[1:], strict=False)
+        lines = [ax.plot(x, rows + 0.28, m, color=color, markersize=4)[0] for x, color, m in marks]
+        _legend(ax, lines, list(others))
     if ratios:
         _logarithmic(ax)
     return ax
@@ -147,17 +153,27 @@ def curves(
     lines = []
     for name, color, marker in zip(names, _COLORS, _MARKERS, strict=False):
         x, y, bounds, marked = series[name]
-        x = [_short(step) if isinstance(step, str) else step for step in x]
-        lines += ax.plot(x, y, marker=marker, color=color, markersize=4, linewidth=1.5)
-        if bounds is not None:
-            ax.fill_between(x, *np.asarray(bounds, float), color=color, alpha=0.15, linewidth=0)
+        line: tuple[Any, str] = (x, "-")
+        band = None if bounds is None else np.asarray(bounds, float)
+        if labels := [_short(step) for step in x if isinstance(step, str)]:
+            # Categories have no order, so they stand side by side and are not joined.
+            line = (np.arange(len(x)) + 0.6 * ((names.index(name) + 0.5) / len(names) - 0.5), "")
+            ax.set_xticks(range(len(x)), labels, rotation=30, ha="right", parse_math=False)
+        lines += ax.plot(line[0], y, marker + line[1], color=color, markersize=4, linewidth=1.5)
+        if band is not None and labels:
+            ax.vlines(line[0], *band, color=color, linewidth=1)
+        elif band is not None:
+            ax.fill_between(x, *band, color=color, alpha=0.15, linewidth=0)
         if marked is not None and marked in x:
             height = np.asarray(y)[x.index(marked)]
             ax.plot(marked, height, "o", markersize=11, markerfacecolor="none", color=color)
     if log:
         _logarithmic(ax)
-    some = f" ({len(names)} of {len(series):,} parties)" * (len(names) < len(series))
-    _titled(ax, along + some, title)
+    some = f"\n{len(names)} of {len(series):,} parties, from highest to lowest" * (
+        len(names) < len(series)
+    )
+    _titled(ax, along, title)
+    ax.set_xlabel(ax.get_xlabel() + some, parse_math=False)
     ax.set_ylabel(printable(label), parse_math=False)
     ax.grid(color="0.9")
     _legend(ax, lines, names)
@@ -165,7 +181,12 @@ def curves(
 
 
 def tradeoffs(
-    wrong: ArrayLike, series: Mapping[str, ArrayLike], *, title: str, ax: "Axes | None"
+    wrong: ArrayLike,
+    series: Mapping[str, ArrayLike],
+    *,
+    title: str,
+    ax: "Axes | None",
+    points: Mapping[str, tuple[Floats, Floats]] | None = None,
 ) -> "Axes":
     """Draw the fraction of members that each attacker finds, against its false alarms."""
     ax, percents = _plain(ax), 100 * np.asarray(wrong)
@@ -173,11 +194,15 @@ def tradeoffs(
     lines = ax.plot([0, 100], [0, 100], ":", color="0.3")
     for name, color, marker in zip(names, _COLORS, _MARKERS, strict=False):
         found = 100 * np.asarray(series[name])
-        lines += ax.plot(percents, found, color=color, marker=marker, markevery=0.2, markersize=4)
+        lines += ax.plot(
+            percents, found, color=color, marker=marker * (not points), markevery=0.2, markersize=4
+        )
+    for (x, y), color, marker in zip((points or {}).values(), _COLORS[1:], "x+", strict=False):
+        lines += ax.plot(100 * x, 100 * y, marker, color=color, markersize=8, clip_on=False)
     _titled(ax, "% of outsiders wrongly named", title)
     ax.set(xlim=(0, 100), ylim=(0, 100), ylabel="% of members found")
     ax.grid(color="0.9")
-    _legend(ax, lines, ["guessing", *names])
+    _legend(ax, lines, ["guessing", *names, *(points or ())])
     return ax
 
 
@@ -211,9 +236,11 @@ def _legend(ax: "Axes", handles: Sequence[Any], names: Sequence[str], **options:
     """Under the plot, so that a narrow one keeps its width."""
     from matplotlib.transforms import offset_copy
 
-    labels = [_short(name) for name in names]
+    labels, ticks = [_short(name) for name in names], ax.get_xticklabels()
+    slanted = max((len(tick.get_text()) for tick in ticks if tick.get_rotation()), default=0)
+    drop = 34 + 3 * slanted + 13 * ax.get_xlabel().count("\n")
     options |= {
-        "bbox_transform": offset_copy(ax.transAxes, ax.get_figure(), y=-34, units="points"),  # type: ignore[arg-type]
+        "bbox_transform": offset_copy(ax.transAxes, ax.get_figure(), y=-drop, units="points"),  # type: ignore[arg-type]
         "ncols": int(np.clip(48 // (6 + max(map(len, labels), default=0)), 1, 4)),
         "columnspacing": 1,
         "frameon": False,

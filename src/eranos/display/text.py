@@ -76,5 +76,11 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: Seque
     return "\n".join([line(header), line(["-" * width for width in widths]), *map(line, rows)])
 
 
-def paragraph(text: str) -> str:
-    return textwrap.fill(printable(text), WIDTH, break_long_words=False, break_on_hyphens=False)
+def paragraph(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        WIDTH,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import TYPE_CHECKING
 
@@ -17,13 +17,17 @@ from eranos.games.coalitions import subsets
 from eranos.inference.sampling.coalitions import Fits, prior_for
 from eranos.inference.scales import scale_findings
 from eranos.inference.statistics import Cohort, cohorts_of, heard, party_evidence
+from eranos.mediator.flags import flags
 from eranos.mediator.valuing import STUDYS, Rules, padded, singly, snapped, valued
 from eranos.messages.release import Release
+from eranos.messages.statement import Flag
+from eranos.messages.validation import Validation
 from eranos.rewards.targets import breakaways, largest_rho, targets
 from eranos.study.encoding import Encoding
 from eranos.study.records import digest
 from eranos.study.terms import Rewards
 from eranos.utilities.evidence import conditioned, information_gain, surprise
+from eranos.utilities.scoring import agreement, predictive_gain
 
 if TYPE_CHECKING:
     from eranos.inference.networks.evidence import Reader
@@ -37,7 +41,7 @@ class Appraisal:
     `reader` is there if any release is a DP-SGD update.
 
     `values`, `alone` and `total` are in the units of `game`. Rewards are worth from `floors` to
-    `full`, in nats. The two sets differ only where one game sets shares and another grades rewards.
+    `full`, in nats. Those come from `paying`, the same game unless a score sets the shares.
     """
 
     encoding: Encoding
@@ -45,6 +49,7 @@ class Appraisal:
     evidence: Mapping[str, Evidence]
     fits: Fits | None
     game: Game
+    paying: Game
     values: Values
     alone: Floats
     total: float
@@ -53,7 +58,17 @@ class Appraisal:
     rational_rho: float
     stable_rho: float
     rules: Rules
+    validation: Validation | None
     reader: "Reader | None" = None
+
+    @property
+    def utility(self) -> Callable[..., Game] | None:
+        """What sets the shares, where that is not what grades the rewards."""
+        return _scoring(self.encoding, self.rules, self.validation)
+
+    @cached_property
+    def flags(self) -> tuple[Flag, ...]:
+        return flags(self.encoding, self.cohorts, self.evidence)
 
     @property
     def rho(self) -> float:
@@ -93,13 +108,14 @@ def appraise(
     *,
     rules: Rules = STUDYS,
     reader: "Reader | None" = None,
+    validation: Validation | None = None,
     progress: bool = False,
 ) -> Appraisal:
     """`reader` spares a caller with many appraisals from building the network for each."""
     terms, inference = encoding.study.rewards, encoding.study.model.inference
     cohorts = {name: cohorts_of(own, encoding) for name, own in sorted(by_party(releases).items())}
     audible = {name: heard(some.values(), encoding) for name, some in cohorts.items()}
-    reader = reader or _reader(encoding, releases, model)
+    reader = reader or reader_for(encoding, releases, model)
     read = tracked(list(audible.items()), "Reading updates", progress=progress and bool(reader))
     evidence = {name: _evidence(name, some, encoding, reader) for name, some in read}
     prior = model if callable(model) else None
@@ -110,17 +126,29 @@ def appraise(
     paying = (
         _sampled_game(fits, players, progress) if fits else game_of(encoding, evidence, players)
     )
-    game = game_of(encoding, evidence, players, rules.utility) if rules.utility else paying
+    utility = _scoring(encoding, rules, validation)
+    game = game_of(encoding, evidence, players, utility) if utility else paying
     values = valued(game, terms, seed_of(releases), rules, progress)
     (alone, total), (floors, full) = _ends(game), _ends(paying)
+    if utility and values.values.max() > 0:
+        # Otherwise a release that scores badly would still be paid its own surprise.
+        floors = floors * (values.values > 0)
     best, worth = breakaways(paying, values.values)
     rational = largest_rho(values.values, full, values.values, floors)
     stable = min(rational, largest_rho(values.values, full, best, snapped(worth)))
     alone, floors = (padded(replace(values, values=own), names).values for own in (alone, floors))
     return Appraisal(
-        encoding, cohorts, evidence, fits, game, padded(values, names), alone, total, floors, full,
-        rational, stable, rules, reader,
+        encoding, cohorts, evidence, fits, game, paying, padded(values, names), alone, total,
+        floors, full, rational, stable, rules, validation, reader,
     )  # fmt: skip
+
+
+def _scoring(
+    encoding: Encoding, rules: Rules, validation: Validation | None
+) -> Callable[..., Game] | None:
+    if rules.utility or encoding.study.rewards.utility != "validation":
+        return rules.utility
+    return partial(predictive_gain, rows=validation.evidence) if validation else agreement
 
 
 def playing(audible: Mapping[str, Sequence[Cohort]], terms: Rewards) -> list[str]:
@@ -139,7 +167,7 @@ def by_party(releases: Sequence[Release]) -> dict[str, list[Release]]:
     return grouped
 
 
-def _reader(encoding: Encoding, releases: Sequence[Release], model: object) -> "Reader | None":
+def reader_for(encoding: Encoding, releases: Sequence[Release], model: object) -> "Reader | None":
     trained = [(release.party, release.update) for release in releases if release.update]
     if not trained and (model is None or callable(model)):
         return None
@@ -164,7 +192,7 @@ def game_of(
 ) -> Game:
     terms = encoding.study.rewards
     evidence, prior = conditioned(evidence, encoding.prior, terms.given)
-    measure = utility or (surprise if terms.utility == "surprise" else information_gain)
+    measure = utility or (surprise if terms.by_surprise else information_gain)
     game = measure({name: evidence[name] for name in players}, prior=prior)
     if not (isinstance(game, Game) and game.players == tuple(players)):
         raise InputError(

@@ -20,6 +20,7 @@ _LABELS: dict[PrivacyLabel, str] = {
     "simulated": "This is a simulation: its noise came from a seed, and nothing in it is private.",
 }
 _GIVEN = "The study takes this release as given, and pays nothing for it."
+_UNSCORED = "A release that lowers the score is not paid, whatever it would be worth alone."
 _NOT_EFFICIENT = "The study's values need not add up to the total. Shares go by their own sum."
 _NOTHING_ADDED = "The releases add nothing, so every reward is the prior."
 
@@ -32,7 +33,6 @@ def party_checks(
 ) -> dict[str, tuple[Check, ...]]:
     """The checks as each party sees them. They name no other party."""
     slack = _SAMPLED_TOLERANCE if diagnostics else _TOLERANCE
-    floors = dict(zip(appraisal.values.players, appraisal.floors.tolist(), strict=True))
     given = appraisal.encoding.study.rewards.given
     values, rewards = np.array(sorted((own.value, own.reward_value) for own in accounts)).T
     best_below = np.maximum.accumulate([-np.inf, *rewards])
@@ -41,13 +41,13 @@ def party_checks(
 
     def checks(own: Account) -> tuple[Check, ...]:
         overtaken = best_below[values.searchsorted(own.value - slack)] > own.reward_value + slack
-        return (*_own_checks(own, floors[own.name], overtaken, given, slack), *common)
+        return (*_own_checks(own, overtaken, given, slack), *common)
 
     return {own.name: checks(own) for own in accounts}
 
 
 def _own_checks(
-    own: Account, floor: float, overtaken: bool, given: str | None, slack: float
+    own: Account, overtaken: bool, given: str | None, slack: float
 ) -> tuple[Check, ...]:
     return (
         _check(
@@ -58,11 +58,11 @@ def _own_checks(
         ),
         _check(
             "individual rationality",
-            own.reward_value >= floor - slack,
+            own.reward_value >= own.least_reward - slack,
             "The reward is worth at least the party's own release.",
             "The party's release alone is worth more than all of them together, so no reward can "
             "match it. Noise or disagreement between parties can do this.",
-            moot=_GIVEN if own.name == given else None,
+            moot=_GIVEN if own.name == given else _UNSCORED if own.floor == 0 > own.value else None,
         ),
         _check(
             "no negative value",
@@ -100,6 +100,11 @@ def _common_checks(
     valuation = None if appraisal.rules.valuation else appraisal.encoding.study.rewards.valuation
     private: Status = "held" if privacy == "dp" else "not-applicable"
     untouched = "Settling read the releases alone, so it spent no one's privacy."
+    if appraisal.validation:
+        untouched = (
+            "Settling spent no party's privacy. It read the mediator's validation rows without "
+            "noise, and is not private for those."
+        )
     return [
         _check(
             "efficiency",

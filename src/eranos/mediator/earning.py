@@ -54,7 +54,7 @@ def _closed_form(appraisal: Appraisal, rng: np.random.Generator) -> _Dial:
     encoding, whole = appraisal.encoding, appraisal.whole
     terms, prior = encoding.study.rewards, encoding.prior
     path = controls.thinned(whole, rng) if terms.control == "thin" else controls.tempered(whole)
-    if terms.utility == "surprise":
+    if terms.by_surprise:
         worth, stops = controls.worth_along(path, prior, with_mean=True), path.stops
     else:
         # Information gain ignores the shift, so thinning does not change it.
@@ -68,7 +68,7 @@ def _noised(appraisal: Appraisal, rng: np.random.Generator) -> _Dial:
     encoding, terms = appraisal.encoding, appraisal.encoding.study.rewards
     weakened = noising.noised(appraisal.heard, encoding, rng)
     known = conditioned(appraisal.evidence, encoding.prior, terms.given)[1]
-    measure = surprise if terms.utility == "surprise" else information_gain
+    measure = surprise if terms.by_surprise else information_gain
 
     def total(kappa: float, without: str | None = None) -> Evidence:
         kept = (some for name, some in weakened(kappa).items() if name != without)

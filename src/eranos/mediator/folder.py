@@ -3,7 +3,7 @@
 settlement.json      for the mediator and an auditor; written last
 coefficients.csv     if the study publishes
 interim.json         if the study has a refining round; each party's folder has a copy
-audit/               the study, every release, and the secret seed
+audit/               the study, every release, the secret seed, and any validation or network
 report.html          the mediator's page, if one was written
 parties/NAME/        all that one party receives
 """
@@ -14,7 +14,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from eranos.errors import InputError
-from eranos.files import PathLike, explained, write_bytes
+from eranos.files import PathLike, explained, read_bytes, write_bytes
 from eranos.mediator.names import folder_name
 from eranos.mediator.paying import paid
 from eranos.mediator.rounds import Earlier
@@ -27,21 +27,23 @@ from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.messages.reward import Reward
 from eranos.messages.statement import FILE_NAME as STATEMENT
 from eranos.messages.statement import Secret, Statement, Summary
+from eranos.messages.validation import Validation
 from eranos.study.findings import warn
 from eranos.study.records import digest
 from eranos.study.terms import Study
 
-_SUMMARY, _COEFFICIENTS = "settlement.json", "coefficients.csv"
-_SECRET, _STUDY = "audit/secret.json", "audit/study.toml"
+SUMMARY, _COEFFICIENTS = "settlement.json", "coefficients.csv"
+SECRET, STUDY = "audit/secret.json", "audit/study.toml"
+VALIDATION, NETWORK = "audit/validation.json", "audit/network.safetensors"
 
 
 def save(settlement: Settlement, folder: PathLike) -> Settlement:
     root, summary = Path(folder), settlement._summary
-    inputs = _inputs_hash(settlement.study, settlement.releases, summary)
+    inputs = inputs_hash(settlement.study, settlement.releases, summary, settlement._validation)
     with explained(folder, "write to"):
         seed = _stored_seed(root, inputs) or settlement._seed
         (root / "audit").mkdir(mode=0o700, parents=True, exist_ok=True)
-        old = Summary.load(root / _SUMMARY) if (root / _SUMMARY).exists() else summary
+        old = Summary.load(root / SUMMARY) if (root / SUMMARY).exists() else summary
     _check_history(root, old, summary)
     old_pot = None if old is summary else old.pot
     pot = old_pot if summary.pot is None else summary.pot
@@ -54,39 +56,68 @@ def save(settlement: Settlement, folder: PathLike) -> Settlement:
         warn([notice])
     # The seed goes first, so that an interrupted run cannot hand out a second set of draws.
     secret = Secret(kind="secret", format=FORMAT, inputs_hash=inputs, seed=seed)
-    write_bytes(root / _SECRET, secret.to_bytes(), secret=True)
-    settlement.study.save(root / _STUDY)
+    write_bytes(root / SECRET, secret.to_bytes(), secret=True)
+    settlement.study.save(root / STUDY)
+    _save_extras(settlement, root)
     numbers = Counter[str]()
     for release in settlement.releases:
         numbers[release.party] += 1
         release.save(_release_path(root, release.party, numbers[release.party]))
     for name, reward in settlement.rewards.items():
-        reward.save(_party_folder(root, name) / REWARD)
-        settlement.statements[name].save(_party_folder(root, name) / STATEMENT)
+        reward.save(party_folder(root, name) / REWARD)
+        settlement.statements[name].save(party_folder(root, name) / STATEMENT)
     if settlement.interim:
-        for place in (root, *(_party_folder(root, name) for name in settlement.rewards)):
+        for place in (root, *(party_folder(root, name) for name in settlement.rewards)):
             settlement.interim.save(place / INTERIM)
     if settlement.coefficients:
         settlement.coefficients.save(root / _COEFFICIENTS)
-    settlement._summary.save(root / _SUMMARY)
+    settlement._summary.save(root / SUMMARY)
     return settlement
+
+
+def _save_extras(settlement: Settlement, root: Path) -> None:
+    if settlement._validation:
+        write_bytes(root / VALIDATION, settlement._validation.to_bytes(), secret=True)
+    if settlement._network:
+        write_bytes(root / NETWORK, read_bytes(settlement._network))
+    elif settlement.study.model.public and settlement._appraisal and settlement._appraisal.reader:
+        settlement._appraisal.reader.network.save(root / NETWORK)
 
 
 def load(folder: PathLike) -> Settlement:
     root = Path(folder)
-    summary, study = Summary.load(root / _SUMMARY), Study.load(root / _STUDY)
+    summary, study = Summary.load(root / SUMMARY), Study.load(root / STUDY)
     names = [party.name for party in summary.parties]
     releases = tuple(Release.load(path) for name in names for path in _release_paths(root, name))
-    secret = Secret.load(root / _SECRET)
-    if secret.inputs_hash != _inputs_hash(study, releases, summary):
+    secret = Secret.load(root / SECRET)
+    validation, network = extras(root, study)
+    if secret.inputs_hash != inputs_hash(study, releases, summary, validation):
         raise InputError(
             f"The study or a release under {root / 'audit'} is not the one that was settled. "
             "Restore the folder from a copy, or settle the original files into it again."
         )
     interim = Interim.load(root / INTERIM) if study.model.rounds > 1 else None
-    rewards = {name: Reward.load(_party_folder(root, name) / REWARD) for name in names}
-    statements = {name: Statement.load(_party_folder(root, name) / STATEMENT) for name in names}
-    return Settlement(study, releases, rewards, interim, statements, summary, secret.seed)
+    rewards = {name: Reward.load(party_folder(root, name) / REWARD) for name in names}
+    statements = {name: Statement.load(party_folder(root, name) / STATEMENT) for name in names}
+    return Settlement(
+        study,
+        releases,
+        rewards,
+        interim,
+        statements,
+        summary,
+        secret.seed,
+        None,
+        validation,
+        network,
+    )
+
+
+def extras(root: Path, study: Study) -> tuple[Validation | None, Path | None]:
+    """A module of the user's own cannot be rebuilt from its weights."""
+    validation = Validation.load(root / VALIDATION) if (root / VALIDATION).exists() else None
+    stored = (root / NETWORK).exists() and not study.model.module
+    return validation, root / NETWORK if stored else None
 
 
 def _check_history(root: Path, old: Summary, new: Summary) -> None:
@@ -108,28 +139,29 @@ def _repaid(settlement: Settlement, pot: float | None, seed: str) -> Settlement:
     return paid(settlement._appraised, releases, pot, seed, earlier, summary.cross_check)
 
 
-def _inputs_hash(study: Study, releases: Sequence[Release], summary: Summary) -> str:
+def inputs_hash(
+    study: Study, releases: Sequence[Release], summary: Summary, validation: Validation | None
+) -> str:
     """The pot and the earlier rounds' accounts are left out: they change no draw."""
     # Defaults are left out so that a field added later changes no stored hash.
     contents = sorted(digest(r.model_dump(mode="json", exclude_defaults=True)) for r in releases)
-    return digest(
-        [study.encoding_hash, study.terms_hash, contents, *filter(None, [summary.own_prior])]
-    )
+    others = [summary.own_prior, validation and validation.model_dump(mode="json")]
+    return digest([study.encoding_hash, study.terms_hash, contents, *filter(None, others)])
 
 
-def _stored_seed(root: Path, inputs_hash: str) -> str | None:
-    if (root / _SECRET).exists():
-        secret = Secret.load(root / _SECRET)
-        if secret.inputs_hash == inputs_hash:
+def _stored_seed(root: Path, inputs: str) -> str | None:
+    if (root / SECRET).exists():
+        secret = Secret.load(root / SECRET)
+        if secret.inputs_hash == inputs:
             return secret.seed
         raise InputError(
-            f"{root} holds a settlement of another study or other releases. Choose a new folder, "
-            "so that the old record is kept."
+            f"{root} holds a settlement of another study, other releases or other validation rows. "
+            "Choose a new folder, so that the old record is kept."
         )
-    for name in (_SUMMARY, _COEFFICIENTS, INTERIM, _STUDY, "parties"):
+    for name in (SUMMARY, _COEFFICIENTS, INTERIM, STUDY, "parties"):
         if (root / name).exists():
             raise InputError(
-                f"{root / name} exists and would be overwritten, but {root / _SECRET} is not there "
+                f"{root / name} exists and would be overwritten, but {root / SECRET} is not there "
                 "to show that it is this settlement. Choose a new folder."
             )
     return None
@@ -145,5 +177,5 @@ def _release_paths(root: Path, party: str) -> Iterator[Path]:
     yield from takewhile(Path.exists, (_release_path(root, party, n) for n in count(2)))
 
 
-def _party_folder(root: Path, party: str) -> Path:
+def party_folder(root: Path, party: str) -> Path:
     return root / "parties" / folder_name(party)

@@ -59,14 +59,16 @@ def pairs(games: Sequence[Game], weights: Mapping[str, float]) -> Interactions:
     """Mean Shapley interactions among the weightiest parties, as if they were the only ones."""
     heaviest = set(sorted(weights, key=lambda name: -weights[name])[:_MOST_PAIRED])
     kept = [name for name in weights if name in heaviest]
-    found = [interactions(_among(game, kept)) for game in games]
+    found = [interactions(among(game, kept)) for game in games]
     return replace(found[0], values=np.mean([one.values for one in found], axis=0))
 
 
-def _among(game: Game, names: Sequence[str]) -> Game:
+def among(game: Game, names: Sequence[str]) -> Game:
     """A name that is not a player adds nothing."""
+    if tuple(names) == game.players:
+        return game
     places = np.array([[name == player for player in game.players] for name in names])
-    return Game(names, lambda members: game(members @ places))
+    return Game(names, lambda members: game(members @ places.astype(np.float32) > 0))
 
 
 _Read = tuple[Mapping[str, Sequence[Cohort]], Mapping[str, Evidence]]
@@ -92,7 +94,7 @@ def _read(
 def _revalued(appraisal: Appraisal, read: _Read) -> Values:
     """By Gaussian evidence, whatever the tier, and with the same sample of coalitions each time."""
     (audible, evidence), terms = read, appraisal.encoding.study.rewards
-    game = game_of(appraisal.encoding, evidence, playing(audible, terms), appraisal.rules.utility)
+    game = game_of(appraisal.encoding, evidence, playing(audible, terms), appraisal.utility)
     # A linear program for each draw would take minutes.
     many = len(game.players) > _MOST_PAIRED and terms.valuation in ("least-core", "nucleolus")
     terms = terms.model_copy(update={"valuation": "shapley"}) if many else terms

@@ -17,10 +17,12 @@ from eranos.mediator.comparison import agreement
 from eranos.mediator.earning import Belief, earned
 from eranos.mediator.names import folder_name
 from eranos.mediator.settlement import Settlement
+from eranos.mediator.validating import side_scores
 from eranos.messages.base import FORMAT
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
 from eranos.messages.statement import Account, Estimate, FiledAccount, Statement, Summary, Tier
+from eranos.version import __version__
 
 
 def paid(
@@ -52,7 +54,15 @@ def paid(
     statements, summary = _written_up(appraisal, releases, accounts, pot, tiers)
     interim = rounds.interim(appraisal.encoding, releases)
     return Settlement(
-        study, tuple(releases), rewards, interim, statements, summary, seed, appraisal
+        study,
+        tuple(releases),
+        rewards,
+        interim,
+        statements,
+        summary,
+        seed,
+        appraisal,
+        appraisal.validation,
     )
 
 
@@ -88,6 +98,7 @@ def _accounts(
 ) -> list[Account]:
     values, targets, shares = appraisal.values, appraisal.targets, appraisal.values.shares
     money = None if pot is None else rounds.payments(values, pot, earlier)
+    agreements, scores = side_scores(appraisal)
     accounts = {
         name: Account(
             name=name,
@@ -101,6 +112,9 @@ def _accounts(
             payment=float(money[name]) if money else None,
             credit=values.values[index] - earlier.values.get(name, 0) if earlier else None,
             paid_before=earlier.payments.get(name, 0) if earlier else None,
+            agreement=agreements.get(name),
+            validation=scores.get(name),
+            floor=appraisal.floors[index] if appraisal.utility else None,
         )
         for index, name in enumerate(values.players)
     }
@@ -125,6 +139,7 @@ def _written_up(
         "utility": study.rewards.utility,
         "valuation": study.rewards.valuation,
         "total": appraisal.total,
+        "full_value": appraisal.full if appraisal.utility else None,
         "pot": pot,
         "amendments": amendments,
         "rho": appraisal.rho,
@@ -141,6 +156,7 @@ def _written_up(
             summary=(
                 *wording.summary(own, parties[own.name], appraisal, pot, amendments),
                 *remarks[own.name],
+                *(wording.flagged(flag) for flag in appraisal.flags if flag.party == own.name),
                 *appraisal.doubts,
             ),
             checks=own_checks[own.name],
@@ -159,7 +175,9 @@ def _written_up(
             FiledAccount(**own.model_dump(), folder=folder_name(own.name)) for own in accounts
         ),
         checks=(*checks, agreement(tiers)) if tiers else checks,
-        notes=(*notes, *appraisal.doubts),
+        notes=(*notes, *wording.scoring(appraisal), *appraisal.doubts),
+        flags=appraisal.flags,
+        version=__version__,
         method=appraisal.values.method,
         evaluations=appraisal.values.evaluations,
         subsidy=getattr(appraisal.values, "subsidy", None),

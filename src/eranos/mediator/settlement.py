@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from eranos.mediator.wording import AFTER_SHARE, luck
 from eranos.messages.interim import Interim
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
-from eranos.messages.statement import Diagnostics, Statement, Summary
+from eranos.messages.statement import Diagnostics, Flag, Statement, Summary
+from eranos.messages.validation import Validation
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Study
 
@@ -43,8 +45,10 @@ class Settlement(Result):
     _statements: Mapping[str, Statement]
     _summary: Summary
     _seed: str
-    # Absent from a settlement that was loaded.
+    # A settlement that was loaded has no appraisal, and perhaps the file of its public network.
     _appraisal: Appraisal | None = None
+    _validation: Validation | None = None
+    _network: Path | None = None
 
     @cached_property
     def statements(self) -> Mapping[str, Statement]:
@@ -119,7 +123,8 @@ class Settlement(Result):
                 "This settlement rests on a prior of the mediator's own, which is never stored. "
                 "Call settle with model= again."
             )
-        return self._appraisal or appraise(Encoding.of(self.study), self.releases)
+        encoding, rows = Encoding.of(self.study), self._validation
+        return self._appraisal or appraise(encoding, self.releases, self._network, validation=rows)
 
     def _view(self) -> View:
         summary = self._summary
@@ -131,11 +136,12 @@ class Settlement(Result):
         figures = ["alone", "value", *["stderr"] * (summary.method != "exact")]
         figures += ["credit"] * (summary.parties[0].credit is not None)
         figures += ["share", "target_value", "reward_value"]
+        figures += ["validation"] * (summary.utility != "validation" and bool(self._validation))
         figures += ["payment"] * (summary.pot is not None)
         formats = {**dict.fromkeys(figures, ".3f"), "share": ".1%", "payment": ",.2f"}
         if summary.method != "exact":  # among many parties, most values are small
             formats |= {"value": ".5f", "stderr": ".5f", "credit": ".5f", "share": ".3%"}
-        notes = [*summary.notes, *_method_notes(summary)]
+        notes = [*summary.notes, *method_notes(summary), *map(flag_note, summary.flags)]
         notes += [f"Failed: {c.name}. {c.detail}" for c in summary.checks if c.status == "failed"]
         notes += [c.detail for c in summary.checks if c.status == "not-applicable"]
         rows = [party.model_dump() for party in summary.parties]
@@ -151,7 +157,12 @@ def _ranged(statement: Statement, ends: tuple[float, float] | None) -> Statement
     )
 
 
-def _method_notes(summary: Summary) -> Iterator[str]:
+def flag_note(flag: Flag) -> str:
+    beside = f", beside {flag.other}" if flag.other else ""
+    return f"Flagged: {flag.party}{beside}. {flag.detail}"
+
+
+def method_notes(summary: Summary) -> Iterator[str]:
     if summary.valuation != "shapley":
         subsidy = "" if summary.subsidy is None else f", with a subsidy of {summary.subsidy:.4g}"
         yield f"The valuation is {summary.valuation}{subsidy}."

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.games.money import Amount, cents_in
 from eranos.mediator.admission import admit, checked_releases
-from eranos.mediator.appraisal import appraise
+from eranos.mediator.appraisal import appraise, reader_for
 from eranos.mediator.checks import SAMPLER
 from eranos.mediator.comparison import AGREEMENT, check_comparable, compared
 from eranos.mediator.paying import paid
 from eranos.mediator.rounds import Earlier, joined, left_out
 from eranos.mediator.settlement import Settlement
+from eranos.mediator.validating import read_validation
+from eranos.mediator.wording import NO_VALIDATION
 from eranos.messages.release import Release
 from eranos.study.encoding import Encoding
 from eranos.study.findings import warn
@@ -27,6 +30,7 @@ def settle(
     releases: Iterable[Release] | Mapping[str, Release],
     *,
     pot: Amount | None = None,
+    validation: Any = None,
     previous: Settlement | PathLike | None = None,
     without: Iterable[str] = (),
     model: object = None,
@@ -41,6 +45,10 @@ def settle(
     `pot` is money to split by the shares. `previous` is the last round's settlement or its folder:
     its releases are settled again with these, and each party is credited with the difference.
     `without` names parties to leave out, as if they had never released.
+
+    `validation` is a table of rows that the mediator trusts, or (inputs, targets) for a module.
+    They set the shares if the study's utility is "validation", and are otherwise scored beside
+    them.
 
     `model` is a Pyro prior of your own, for the full and mcmc tiers, or the public `Network` that
     the study names, or its file. `cross_check` compares the tiers on all the releases together,
@@ -67,7 +75,14 @@ def settle(
         check_comparable(study, releases)
     pot = None if pot is None else cents_in(pot) / 100
     seed = secrets.token_bytes(32) if rng is None else np.random.default_rng(rng).bytes(32)
-    appraisal = appraise(encoding, releases, model, progress=progress)
+    reader = reader_for(encoding, releases, model)
+    rows, findings = (
+        (None, []) if validation is None else read_validation(encoding, validation, reader)
+    )
+    warn([*findings, *[NO_VALIDATION] * (study.rewards.utility == "validation" and not rows)])
+    appraisal = appraise(
+        encoding, releases, model, reader=reader, validation=rows, progress=progress
+    )
     tiers = compared(appraisal) if cross_check else None
     settlement = paid(appraisal, releases, pot, seed.hex(), earlier, tiers)
     failed = (check for check in settlement._summary.checks if check.status == "failed")

@@ -6,15 +6,17 @@ from eranos.display.text import counted, quoted
 from eranos.inference.statistics import Cohort, heard
 from eranos.mediator.appraisal import Appraisal
 from eranos.messages.release import Release
-from eranos.messages.statement import Account
+from eranos.messages.statement import Account, Flag
 from eranos.rewards.targets import graded
 from eranos.study.encoding import Encoding
-from eranos.study.terms import Rewards, Study
+from eranos.study.terms import Study
 
 _MEASURES = {
     "surprise": "how far releases move the shared model from the prior (Bayesian surprise)",
     "information-gain": "how much uncertainty about the shared model releases remove",
     "cmi": "how much uncertainty about the shared model releases remove beyond that of {given}",
+    "validation": "how much likelier releases make the mediator's validation rows",
+    "agreement": "how much likelier releases make each other",
 }
 _VALUATIONS = {
     "shapley": "what you add on average over every order of joining",
@@ -48,10 +50,8 @@ _INTERIM = (
     "The study has a refining round, so every party is shown the estimate from all first releases, "
     "in interim.json, whatever its share. That weakens the grading of rewards."
 )
-_UPDATES = (
-    "Some releases are DP-SGD updates. Their value is approximate, and a faked update is paid like "
-    "an honest one."
-)
+_UPDATES = "Some releases are DP-SGD updates, whose value is approximate."
+_FAKED = " Under this utility a faked update is paid like an honest one."
 _AVERAGED = (
     "The study allows federated averaging, in which every party sees the shared weights after each "
     "round, whatever its share. That weakens the grading of rewards."
@@ -61,11 +61,34 @@ _PRIOR_ONLY = (
 )
 # How many sentences of a summary it takes to state the share.
 AFTER_SHARE = 4
+NO_VALIDATION = (
+    "The mediator gave no validation rows, so releases are scored by their agreement with each "
+    "other. That favors the majority, and parties that collude."
+)
 NOBODY_EARNS = "No party has a positive value, so the shares are equal."
 
 
-def measure(terms: Rewards) -> str:
-    return _MEASURES[terms.utility].format(given=repr(terms.given))
+def _measure(appraisal: Appraisal) -> str:
+    terms = appraisal.encoding.study.rewards
+    peers = terms.utility == "validation" and not appraisal.validation
+    return _MEASURES["agreement" if peers else terms.utility].format(given=repr(terms.given))
+
+
+def scoring(appraisal: Appraisal) -> Iterator[str]:
+    if appraisal.encoding.study.rewards.utility == "validation":
+        if not appraisal.validation:
+            yield NO_VALIDATION
+        yield (
+            "The score sets the shares. Rewards are graded in Bayesian surprise, by which the full "
+            f"model is worth {appraisal.full:.3g} nats."
+        )
+    if appraisal.validation:
+        yield "Validation reads the mediator's rows without noise, and is not private for those."
+
+
+def flagged(flag: Flag) -> str:
+    """For the party itself, so it names no other."""
+    return f"Your release was flagged, which changes no figure and accuses no one. {flag.detail}"
 
 
 def remarks(appraisal: Appraisal) -> Mapping[str, list[str]]:
@@ -121,7 +144,7 @@ def summary(
     study, total, full = appraisal.encoding.study, appraisal.total, appraisal.full
     parties = counted(len(appraisal.evidence), "party", "parties")
     yield f"{own.name} took part in the study {study.name!r}, of {parties}, {_cost(own, releases)}."
-    yield f"Worth is counted in nats. It measures {measure(study.rewards)}."
+    yield f"Worth is counted in nats. It measures {_measure(appraisal)}."
     yield f"Alone, your release is worth {own.alone:.3g} nats. All together are worth {total:.3g}."
     yield (
         f"Your value, which is {_VALUATIONS[study.rewards.valuation]}, is {own.value:.3g} nats. "
@@ -183,8 +206,9 @@ def _terms(appraisal: Appraisal) -> Iterator[str]:
         yield f"Posteriors of the {valued}coefficients were found {_TIERS[fits.inference]}."
     if fits and fits.prior.fingerprint:
         yield "The mediator used a prior of its own in place of the study's. It shapes every value."
+    yield from scoring(appraisal)
     if appraisal.reader:
-        yield _UPDATES
+        yield _UPDATES + _FAKED * (not appraisal.utility)
     if appraisal.reader and study.model.training.rounds > 1:
         yield _AVERAGED
     if study.model.rounds > 1:

@@ -9,6 +9,7 @@ from eranos.messages.interim import Interim
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
 from eranos.messages.statement import Secret, Statement, Summary
+from eranos.messages.validation import Validation
 from eranos.study.records import Record
 from eranos.study.terms import Study
 
@@ -20,6 +21,7 @@ _FORMATS: dict[str, type[Record]] = {
     "statement": Statement,
     "settlement": Summary,
     "secret": Secret,
+    "validation": Validation,
 }
 
 

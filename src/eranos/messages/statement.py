@@ -17,6 +17,15 @@ class Check(Record):
     detail: str
 
 
+class Flag(Record):
+    """A release that is worth asking about. An honest party can be flagged for being different."""
+
+    party: Name
+    kind: Literal["impossible", "alike", "far"]
+    detail: str
+    other: Annotated[Name | None, WHERE_USED] = None
+
+
 class Diagnostics(Record):
     """How far a sampler can be trusted. Only NUTS has the last two."""
 
@@ -56,6 +65,9 @@ class Account(Record):
     After an earlier settlement, `value` is that of all the party's releases so far, and `credit`
     is what this round adds to it. `paid_before` is money from earlier pots. `stderr` is the
     value's error from sampling coalitions, and is absent where the value is exact.
+
+    `agreement` is how much likelier the release makes the others', and `validation` the mediator's
+    rows. `floor` is the least that the reward may be worth, where that is not `alone`.
     """
 
     name: Name
@@ -69,9 +81,18 @@ class Account(Record):
     payment: float | None
     credit: Annotated[float | None, WHERE_USED] = None
     paid_before: Annotated[float | None, WHERE_USED] = None
+    agreement: Annotated[float | None, WHERE_USED] = None
+    validation: Annotated[float | None, WHERE_USED] = None
+    floor: Annotated[float | None, WHERE_USED] = None
+
+    @property
+    def least_reward(self) -> float:
+        return self.alone if self.floor is None else self.floor
 
 
 class _Accounts(Message):
+    """`full_value` is the full model's worth as a reward, where that is not the `total`."""
+
     privacy: PrivacyLabel
     study: Name
     encoding_hash: Hash
@@ -83,6 +104,11 @@ class _Accounts(Message):
     amendments: tuple[str, ...]
     checks: tuple[Check, ...]
     own_prior: Annotated[Hash | None, WHERE_USED] = None
+    full_value: Annotated[float | None, WHERE_USED] = None
+
+    @property
+    def full(self) -> float:
+        return self.total if self.full_value is None else self.full_value
 
 
 class Statement(Account, _Accounts):
@@ -117,12 +143,14 @@ class Summary(_Accounts):
 
     Up to `rational_rho` the rule leaves no party worse off than alone, and up to `stable_rho` no
     group gains by leaving. `method` and `evaluations` say how the values were computed. `subsidy`
-    is that of the least core or the nucleolus.
+    is that of the least core or the nucleolus. `version` is that of the eranos that settled.
     """
 
     kind: Literal["settlement"]
     parties: tuple[FiledAccount, ...]
     notes: tuple[str, ...]
+    flags: tuple[Flag, ...] = ()
+    version: Annotated[str | None, WHERE_USED] = None
     method: str = "exact"
     evaluations: Annotated[int | None, WHERE_USED] = None
     subsidy: Annotated[float | None, WHERE_USED] = None

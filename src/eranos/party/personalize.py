@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from eranos.arrays import Floats, applied
+from eranos.inference.outcomes import INTERCEPT_VARIANCE, Outcomes, OwnRows
 from eranos.messages.reward import Reward
 from eranos.party.ensembles import Ensemble
-from eranos.party.outcomes import Outcomes
 from eranos.study.encoding import Encoding
 from eranos.study.networks import Layers
 from eranos.study.rows import Rows, gathered
@@ -18,34 +18,8 @@ from eranos.study.rows import Rows, gathered
 _OFFSET_MULTIPLES = (0.25, 1.0, 4.0, 16.0)
 # Priors that ignore the reward, so that a party unlike the others can fall back on its own rows.
 _SLOPE_VARIANCES = (0.03, 0.1, 0.3, 1.0, 3.0)
-_INTERCEPT_VARIANCE = 0.25
 # Log odds and log rates vary more than a target in units of its own scale.
 _LOG_WIDENING = 5
-# The study's noise variance counts as this many rows when the party's own is estimated.
-_PRIOR_ROWS = 2
-
-
-@dataclass(frozen=True, eq=False)
-class OwnRows:
-    """X'X, X'y, y'y and the count of encoded rows, neither weighted nor noised."""
-
-    gram: Floats
-    moment: Floats
-    squares: float
-    count: int
-
-    @classmethod
-    def of(cls, blocks: Iterable[Rows], size: int) -> "OwnRows":
-        total, count = np.zeros((size + 1, size + 1)), 0
-        for block in blocks:
-            rows = block.labeled()
-            z = np.vstack([rows.x, rows.y])
-            total += z @ z.T
-            count += len(rows)
-        return cls(total[:-1, :-1], total[:-1, -1], float(total[-1, -1]), count)
-
-    def residual(self, theta: Floats) -> float:
-        return max(float(self.squares - 2 * theta @ self.moment + theta @ self.gram @ theta), 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +90,7 @@ def _averaged(
 ) -> LinearModel:
     candidates = priors(mean, covariance, encoding)
     if isinstance(own, OwnRows):
-        noise_variance, freedom = _noise(own, encoding)
+        noise_variance, freedom = own.noise(encoding)
         fits = updated(*candidates, own.gram / noise_variance, own.moment / noise_variance)
         return LinearModel(*mixed(*fits), noise_variance, freedom)
     each = (own.fitted(*prior) for prior in zip(*candidates, strict=True))
@@ -132,7 +106,7 @@ def priors(mean: Floats, covariance: Floats, encoding: Encoding) -> tuple[Floats
     width = 1 if encoding.study.target.type == "number" else _LOG_WIDENING
     near = [covariance + k * encoding.offset for k in _OFFSET_MULTIPLES]
     apart = [
-        0 * covariance + width * encoding.variances(_INTERCEPT_VARIANCE, slopes)
+        0 * covariance + width * encoding.variances(INTERCEPT_VARIANCE, slopes)
         for slopes in _SLOPE_VARIANCES
     ]
     return np.array([mean] * len(near) + [0 * mean] * len(apart)), np.array(near + apart)
@@ -168,12 +142,3 @@ def shrunk(covariance: Floats, draws: int) -> Floats:
 
 def _moments(draws: Floats) -> tuple[Floats, Floats]:
     return draws.mean(axis=0), shrunk(np.atleast_2d(np.cov(draws.T)), len(draws))
-
-
-def _noise(own: OwnRows, encoding: Encoding) -> tuple[float, float]:
-    """The noise variance from a ridge fit, and its degrees of freedom."""
-    assumed = encoding.study.model.noise_variance
-    penalty = assumed * np.linalg.inv(encoding.variances(_INTERCEPT_VARIANCE, 0.5))
-    inverse = np.linalg.inv(own.gram + penalty)
-    freedom = own.count - float(np.sum(inverse * own.gram)) + _PRIOR_ROWS
-    return (own.residual(inverse @ own.moment) + _PRIOR_ROWS * assumed) / freedom, freedom

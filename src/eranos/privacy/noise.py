@@ -29,6 +29,14 @@ def sensitivity(squared_radius: float, max_rows: int) -> float:
     return max_rows * math.hypot(squared_radius, count_weight(squared_radius))
 
 
+def as_vector(gram: Floats, count: float | Floats, squared_radius: float) -> Floats:
+    """The vector that is released, for a sum or for several along a leading axis."""
+    diagonal = np.diagonal(gram, axis1=-2, axis2=-1)
+    upper = np.sqrt(2) * gram[..., *np.triu_indices(gram.shape[-1], 1)]
+    weighted = count_weight(squared_radius) * np.asarray(count)[..., None]
+    return np.concatenate([diagonal, upper, weighted], axis=-1)
+
+
 def secure_sampler(scale: float, size: int) -> list[int]:
     """Exact discrete Gaussian draws from OpenDP's cryptographic generator, which takes no seed."""
     # Not opendp.prelude, which takes ten times as long to import.
@@ -55,12 +63,25 @@ def add_noise(
     Integers are added to integers, and only the noised result becomes a float, so its low bits
     say nothing about the rows.
     """
-    gram, count = total.gram.copy(), total.count * SUM_STEPS
+    grams, counts = noised_copies(total, scale, squared_radius, sampler, 1)
+    return grams[0], float(counts[0])
+
+
+def noised_copies(
+    total: ExactSum, scale: float, squared_radius: float, sampler: Sampler, copies: int
+) -> tuple[Floats, Floats]:
+    """An audit draws many at once, through the code that a release takes."""
+    grams = np.repeat(total.gram[None], copies, axis=0)
+    counts = np.full(copies, total.count * SUM_STEPS, dtype=object)
+
+    def noise(steps: float, size: int) -> np.ndarray:
+        return np.array(sampler(steps, copies * size), dtype=object).reshape(copies, size)
+
     if scale > 0:
-        steps = scale * SUM_STEPS
-        diagonal, upper = np.diag_indices(len(gram)), np.triu_indices(len(gram), 1)
-        gram[diagonal] += np.array(sampler(steps, len(gram)), dtype=object)
-        gram[upper] += np.array(sampler(steps / math.sqrt(2), len(upper[0])), dtype=object)
-        gram.T[upper] = gram[upper]
-        count += sampler(steps / count_weight(squared_radius), 1)[0]
-    return (gram / SUM_STEPS).astype(np.float64), count / SUM_STEPS
+        steps, size = scale * SUM_STEPS, len(total.gram)
+        diagonal, (rows, columns) = np.arange(size), np.triu_indices(size, 1)
+        grams[:, diagonal, diagonal] += noise(steps, size)
+        grams[:, rows, columns] += noise(steps / math.sqrt(2), len(rows))
+        grams[:, columns, rows] = grams[:, rows, columns]
+        counts += noise(steps / count_weight(squared_radius), 1)[:, 0]
+    return (grams / SUM_STEPS).astype(np.float64), (counts / SUM_STEPS).astype(np.float64)

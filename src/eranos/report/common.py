@@ -12,9 +12,19 @@ from eranos.report.pages import Figure, Section
 Rows = Sequence[Mapping[str, Any]]
 FORMATS = {
     **dict.fromkeys(("value", "alone", "reward_value", "target_value", "credit"), "z.2f"),
+    **dict.fromkeys(("agreement", "validation"), "z.2f"),
+    "flagged": ".0%",
     **dict.fromkeys(("share", "share_p05", "share_p95"), ".1%"),
     **dict.fromkeys(("gain", "gain_low", "gain_high", "attainable_gain"), "+z.1%"),
     **dict.fromkeys(("payment", "paid_before"), ",.2f"),
+}
+VERDICTS = {
+    "join": ("gains by joining", "gain by joining"),
+    "raise epsilon": ("needs a larger epsilon to gain", "need a larger epsilon to gain"),
+    "do not join": ("should not join", "should not join"),
+    "little difference": ("does about as well alone", "do about as well alone"),
+    "unclear": ("needs more repeats to tell", "need more repeats to tell"),
+    "too few rows": ("has too few rows to tell", "have too few rows to tell"),
 }
 VALUE = (
     "A party's value is what its release adds to the others'. It is counted in nats, a unit of "
@@ -54,19 +64,11 @@ def guarantees(checks: Iterable[Check]) -> Section:
     return Section("Which guarantees held", tables=[table(rows, "guarantee", "status", "detail")])
 
 
-def advice(parties: Rows) -> str:
-    """Who should join, in a sentence."""
-    phrases = {
-        "join": ("gains by joining", "gain by joining"),
-        "raise epsilon": ("needs a larger epsilon to gain", "need a larger epsilon to gain"),
-        "do not join": ("should not join", "should not join"),
-        "little difference": ("does about as well alone", "do about as well alone"),
-        "unclear": ("needs more repeats to tell", "need more repeats to tell"),
-    }
+def advice(parties: Rows, phrases: Mapping[str, tuple[str, str]] = VERDICTS) -> str:
+    """Who should join, as the end of a sentence. A phrase is for one party, and for several."""
     clauses = []
     for verdict, (one, several) in phrases.items():
         if names := [party["name"] for party in parties if party["verdict"] == verdict]:
             who = listed(names) if len(names) <= 4 else counted(len(names), "party", "parties")
-            who = "every party" if len(names) == len(parties) > 1 else who
-            clauses.append(f"{who} {one if len(names) == 1 or who == 'every party' else several}")
+            clauses.append(f"{who} {one if len(names) == 1 else several}")
     return "; ".join(clauses) + "."

@@ -13,6 +13,8 @@ from eranos.display.result import View
 
 # In inches. A plot this narrow can be read on a phone, and sits beside its text on a desk.
 _WIDTH, _ROW = 4.7, 0.27
+# In characters.
+_BESIDE = 70
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,22 @@ class Section:
     bars: Sequence[Bar] = ()
     points: Sequence[str] = ()
 
+    @property
+    def narrow(self) -> bool:
+        """Whether the tables fit beside a figure. A heading wraps at its spaces."""
+        columns = [zip(view.header, *view.cells, strict=True) for view in self.tables]
+        widths = [
+            sum(3 + max(map(len, [*name.split(), *cells])) for name, *cells in one)
+            for one in columns
+        ]
+        return max(widths, default=0) <= _BESIDE
+
 
 @dataclass(frozen=True)
 class Page:
     """`decision` leads. `notice` says who may read the page, and is loud where `alarm` is set."""
 
+    kind: str
     title: str
     decision: str
     notice: str
@@ -98,5 +111,5 @@ def _height(ax: Any) -> float:
     if ax.images:
         return 4.2
     if not ax.yaxis_inverted() or ax.get_ylim()[0] > rows:
-        return 3.2 + legend
+        return 3.2 + legend + 0.8 * any(tick.get_rotation() for tick in ax.get_xticklabels())
     return float(0.8 + legend + rows * _ROW * (1.5 if ax.containers else 1))

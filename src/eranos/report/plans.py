@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from eranos.report.common import VALUE, advice, complements, figure, table
+from eranos.report.common import VALUE, VERDICTS, advice, complements, figure, table
 from eranos.report.pages import Page, Section
 from eranos.simulation.forecast.outcome import Plan
 
 _GUARANTEES = (
-    "Each release is differentially private at its party's epsilon, whatever the others do. The "
+    "A release with a finite epsilon is differentially private, whatever the others do. The "
     "page for an ethics board, ethics.html, says what that means.",
     "The party with the largest value receives the full model, and no reward is worth less than "
     "the party's own release, unless that alone is worth more than all of them together.",
@@ -40,17 +40,43 @@ def plan_page(plan: Plan) -> Page:
                 plan._enough,
             ],
             [figure(plan, "gain", "Forecast gain. Rings mark the stated epsilons.")],
-            [table(rows, "name", "verdict", "gain", "attainable_gain", "enough_epsilon")],
+            [
+                table(
+                    rows,
+                    "name",
+                    "verdict",
+                    "gain",
+                    "gain_low",
+                    "gain_high",
+                    "attainable_gain",
+                    "enough_epsilon",
+                )
+            ],
         ),
         *_prices(plan),
         *_model(plan),
         *complements(plan, len(rows)),
         Section("What is guaranteed", points=_GUARANTEES),
     ]
-    decision = f"By this forecast, {advice(rows)}"
+    return Page(
+        "plan",
+        f"Plan for {plan.study.name}",
+        _decision(plan),
+        " ".join([plan._basis, *plan._rounds()]),
+        sections,
+    )
+
+
+def _decision(plan: Plan) -> str:
     if plan._priced:
-        decision = f"If the others keep their stated epsilons, {advice(rows)} {plan._equilibrium()}"
-    return Page(f"Plan for {plan.study.name}", decision, plan._basis, sections)
+        phrases = {"join": ("should join",) * 2, "do not join": ("should stay out",) * 2}
+        answers = advice(plan.parties, phrases)
+        return f"At its price, and if the others take part, {answers} {plan._equilibrium()}"
+    idle = (
+        "has little to gain, and should not join unless paid",
+        "have little to gain, and should not join unless paid",
+    )
+    return f"If all take part, {advice(plan.parties, VERDICTS | {'do not join': idle})}"
 
 
 def _prices(plan: Plan) -> list[Section]:

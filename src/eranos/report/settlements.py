@@ -4,7 +4,7 @@ from eranos.display.result import View
 from eranos.display.text import counted, listed
 from eranos.inference.coefficients import Coefficients
 from eranos.mediator.plots import has_curves
-from eranos.mediator.settlement import Settlement
+from eranos.mediator.settlement import Settlement, flag_note, method_notes
 from eranos.messages.reward import Reward
 from eranos.messages.statement import Statement
 from eranos.report.common import VALUE, complements, figure, guarantees, table
@@ -21,6 +21,7 @@ def settlement_page(settlement: Settlement) -> Page:
     )
     exposed = settlement.privacy != "dp"
     return Page(
+        "settlement",
         f"Settlement of {settlement.study.name}",
         decision(settlement),
         notice + _NOT_PRIVATE * exposed,
@@ -37,6 +38,8 @@ def decision(settlement: Settlement) -> str:
     if top.value <= 0:
         return f"No release adds anything, so the shares are equal; {held}."
     parties = counted(len(summary.parties), "party", "parties")
+    if summary.flags:
+        held += f". Ask {listed(list(dict.fromkeys(f.party for f in summary.flags)))} about a flag"
     return f"{top.name} earns the largest share, {top.share:.0%}, among {parties}, and {held}."
 
 
@@ -50,12 +53,13 @@ def settlement_sections(settlement: Settlement) -> list[Section]:
     )
     smaller = smaller if has_curves(settlement) else "Each party's value, at its own epsilon."
     columns = ("name", "share", "share_p05", "share_p95", "payment", "paid_before")
+    notes = [*summary.notes, *method_notes(summary)]
     sections = [
         Section(
             "Shares",
             [VALUE, f"All the releases together are worth {summary.total:.3g} nats."],
             [figure(settlement, "shares", shares)],
-            [table(rows, *columns, *_NATS, "epsilon", notes=settlement._view().notes)],
+            [table(rows, *columns, *_NATS, "epsilon", notes=notes)],
         ),
         Section(
             "Value against epsilon",
@@ -67,12 +71,14 @@ def settlement_sections(settlement: Settlement) -> list[Section]:
             [
                 "Each party receives a model that is worth at least its own release, and more the "
                 "larger its share. How much better that model predicts can be measured only on "
-                "the party's own rows."
+                "the party's own rows. Rho sets how steeply: at 0 all get the full model, and at 1 "
+                "rewards are in proportion to shares."
             ],
             [figure(settlement, "rewards", "A release alone, its value, and its reward.")],
             [table(rows, "name", "alone", "target_value", "reward_value")],
         ),
         *complements(settlement, len(rows)),
+        _honesty(settlement),
         guarantees(summary.checks),
     ]
     if not any(row["epsilon"] for row in rows):
@@ -82,18 +88,37 @@ def settlement_sections(settlement: Settlement) -> list[Section]:
     return sections
 
 
+def _honesty(settlement: Settlement) -> Section:
+    flags = settlement._summary.flags
+    rows = [
+        dict(own) | {"flags": ", ".join(f"flagged {f.kind}" for f in flags if f.party == own.name)}
+        for own in settlement._summary.parties
+    ]
+    text = [
+        "Agreement is how much likelier a release makes all the others, and validation the "
+        "mediator's own rows. Below zero, a party is unlike the rest or has made a mistake.",
+        "A flag is a reason to ask, and no proof." if flags else "No release was flagged.",
+    ]
+    view = table(rows, "name", "agreement", "validation", *["flags"] * bool(flags))
+    return Section(
+        "Do the releases look honest?", text, tables=[view], points=list(map(flag_note, flags))
+    )
+
+
 def party_page(statement: Statement, reward: Reward) -> Page:
     """Built from the party's own two files, so that it can show nothing else."""
-    full = statement.total
+    full = statement.full
     decision = f"Your share is {statement.share:.1%}"
     if statement.payment is not None:
         decision += f", which pays {statement.payment:,.2f}"
     worth = f"{statement.reward_value / full:.0%} of the full model" if full else "nothing"
     worths = {
-        "Your release alone": statement.alone,
+        "Your release alone": statement.least_reward,
         "Your reward": statement.reward_value,
         "All releases together": full,
     }
+    if statement.floor == 0:
+        del worths["Your release alone"]
     longest = max(worths.values()) or 1
     bars = [Bar(label, max(x, 0) / longest, f"{x:.3g} nats") for label, x in worths.items()]
     sections = [
@@ -107,6 +132,7 @@ def party_page(statement: Statement, reward: Reward) -> Page:
         )
     exposed = statement.privacy != "dp"
     return Page(
+        "statement",
         f"{statement.name} in {statement.study}",
         f"{decision}, and your reward is worth {worth}.",
         "This page shows only your statement and your reward." + _NOT_PRIVATE * exposed,

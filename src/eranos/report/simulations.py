@@ -1,6 +1,7 @@
 """The pages of a simulation, a sweep and the demo."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from eranos.display.result import View
@@ -11,7 +12,7 @@ from eranos.report.settlements import decision, settlement_sections
 from eranos.simulation.demonstration import STORY, Demo
 from eranos.simulation.outcome import Simulation
 from eranos.simulation.scores import SCORES
-from eranos.simulation.sweep import Sweep, spelled
+from eranos.simulation.sweep import Sweep, named, spelled
 
 _NOTICE = (
     "This is a simulation, and it is not private. It was computed from raw rows, so share it only "
@@ -21,23 +22,24 @@ _MOST_ROWS = 400
 
 
 def simulation_page(simulation: Simulation) -> Page:
-    epsilon = Section(
-        "Value against epsilon",
-        [
-            "A smaller epsilon means more noise and more privacy. A party's value can fall as "
-            "epsilon grows, because the others' releases then say more of what its own says."
-        ],
-        [
-            figure(
-                simulation, "epsilon", "Everyone's epsilon moves together. Rings mark this run's."
-            )
-        ],
+    text = (
+        "A smaller epsilon means more noise and more privacy. A party's value can fall as epsilon "
+        "grows, because the others' releases then say more of what its own says."
     )
+    caption = "Everyone's epsilon moves together. Rings mark this run's."
+    if len(simulation._nearby) == 1:
+        caption = "Each party at its own epsilon. Sweep epsilon to see more."
+    epsilon = Section("Value against epsilon", [text], [figure(simulation, "epsilon", caption)])
     noised = any(party["epsilon"] for party in simulation.parties)
-    sections = [_shares(simulation), *[epsilon] * noised, *_details(simulation)]
-    title = f"Simulation of {simulation.study.name}"
+    sections = [
+        _shares(simulation),
+        *[epsilon] * noised,
+        *_details(simulation),
+        _checks([simulation]),
+    ]
+    title, decision = f"Simulation of {simulation.study.name}", advice(simulation.parties)
     return Page(
-        title, f"In this simulation, {advice(simulation.parties)}", _NOTICE, sections, alarm=True
+        "simulation", title, f"In this simulation, {decision}", _NOTICE, sections, alarm=True
     )
 
 
@@ -50,11 +52,17 @@ def sweep_page(sweep: Sweep) -> Page:
         *_swept(sweep),
         Section("Every setting", tables=[replace(brief, notes=[counts])]),
         *(replace(section, text=[at, *section.text]) for section in details),
+        _checks(sweep.simulations),
     ]
     if len(rows := sweep._means()) <= _MOST_ROWS:
+        lying = any(row["behavior"] != "honest" for row in rows)
         columns = ("name", *sweep.swept, "value", "share", "reward_value", "gain", "verdict")
-        sections.append(Section("Every party in every setting", tables=[table(rows, *columns)]))
-    return Page(f"Sweep of {sweep.study.name}", _best(sweep), _NOTICE, sections, alarm=True)
+        view = table(rows, *columns, *["flagged"] * lying)
+        sections.append(Section("Every party in every setting", tables=[view]))
+    decision = _temptation(sweep) or _best(sweep)
+    return Page(
+        "simulation", f"Sweep of {sweep.study.name}", decision, _NOTICE, sections, alarm=True
+    )
 
 
 def demo_page(demo: Demo) -> Page:
@@ -67,7 +75,7 @@ def demo_page(demo: Demo) -> Page:
         "the raw rows, which is not private."
     )
     story = Section("The story", [STORY])
-    return Page("The eranos demo", decision(demo.settlement), notice, [story, *sections])
+    return Page("demo", "The eranos demo", decision(demo.settlement), notice, [story, *sections])
 
 
 def _swept(sweep: Sweep) -> Iterator[Section]:
@@ -80,12 +88,31 @@ def _swept(sweep: Sweep) -> Iterator[Section]:
     for along in sweep.swept:
         # These grade the rewards, and change no value.
         kinds = list(captions)[2 * (along in ("rho", "control", "draws")) :]
-        held = [f"{k} at {spelled(v)}" for k, v in sweep._middle.setting.items() if k != along]
+        held = [
+            f"{named(k)} is {spelled(v)}" for k, v in sweep._middle.setting.items() if k != along
+        ]
         yield Section(
-            f"Against {along}",
-            [f"This holds {listed(held)}."] if held else [],
+            f"Against {named(along)}",
+            [f"Here {listed(held)}."] if held else [],
             [figure(sweep, kind, captions[kind], along=along) for kind in kinds],
         )
+
+
+def _temptation(sweep: Sweep) -> str | None:
+    """What a party's best misbehavior earns, if that was swept against its honesty."""
+    for key, values in sweep.swept.items():
+        if "honest" in values and len(values) > 1:
+            name = key.removeprefix("behavior of ")
+            own = {one.setting[key]: one[name] for one in sweep._line(key)}
+            honest = own.pop("honest")["share"]
+            lie = max(own.values(), key=lambda party: party["share"])
+            if lie["share"] <= honest:
+                return f"No misbehavior tried lifts the share of {name} above {honest:.1%}."
+            return (
+                f"By {lie['behavior']}, {name} lifts its share from {honest:.1%} to "
+                f"{lie['share']:.1%}, and is flagged in {lie['flagged']:.0%} of the repeats."
+            )
+    return None
 
 
 def _best(sweep: Sweep) -> str:
@@ -101,17 +128,20 @@ def _best(sweep: Sweep) -> str:
         return "No party clearly gains by joining under any of these settings."
     best = max(sweep.simulations, key=merit)
     epsilons = {tuple(party["epsilon"] for party in one.parties) for one in sweep.simulations}
-    which = ", at the least cost in privacy," * (len(epsilons) > 1)
+    private = all(party["epsilon"] for party in best.parties)
+    which = ", at the least cost in privacy," * (len(epsilons) > 1 and private)
     return f"The most parties gain{which} with {_described(best)}: {advice(best.parties)}"
 
 
 def _described(simulation: Simulation) -> str:
-    return listed([f"{key} at {spelled(value)}" for key, value in simulation.setting.items()])
+    return listed(
+        [f"{named(key)} set to {spelled(value)}" for key, value in simulation.setting.items()]
+    )
 
 
 def _shares(simulation: Simulation) -> Section:
     lying = any(party["behavior"] != "honest" for party in simulation.parties)
-    columns = ("name", *["behavior"] * lying, "share", "share_p05", "share_p95")
+    columns = ("name", *["behavior", "flagged"] * lying, "share", "share_p05", "share_p95")
     return Section(
         "Shares",
         [
@@ -141,12 +171,17 @@ def _gains(simulation: Simulation) -> Section:
 
 
 def _details(simulation: Simulation) -> list[Section]:
-    repeats, rows = len(simulation._repeats), []
-    for name, counts in simulation.checks.items():
-        if failures := counts.get("failed"):
-            rows.append({"guarantee": name, "status": f"failed in {failures} of {repeats} repeats"})
-        elif held := counts.get("held"):
-            rows.append({"guarantee": name, "status": f"held in {held} of {repeats} repeats"})
-    text = "Some guarantees hold only on average, so a draw of the noise can break them."
-    checks = Section("Which guarantees held", [text], tables=[View("", list(rows[0]), rows)])
-    return [_gains(simulation), *complements(simulation, len(simulation.parties)), checks]
+    return [_gains(simulation), *complements(simulation, len(simulation.parties))]
+
+
+def _checks(simulations: Sequence[Simulation]) -> Section:
+    runs, rows = sum(len(one._repeats) for one in simulations), []
+    for name in simulations[0].checks:
+        counts = sum((Counter(one.checks[name]) for one in simulations), Counter[str]())
+        if status := next((one for one in ("failed", "held") if counts[one]), None):
+            rows.append(
+                {"guarantee": name, "status": f"{status} in {counts[status]} of {runs} runs"}
+            )
+    text = ["Some guarantees hold only on average, so a draw of the noise can break them."]
+    text += ["These counts are over every setting."] * (len(simulations) > 1)
+    return Section("Which guarantees held", text, tables=[View("", list(rows[0]), rows)])

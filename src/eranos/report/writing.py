@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from eranos.errors import InputError
-from eranos.files import PathLike, write_bytes
+from eranos.files import PathLike, read_bytes, write_bytes
+from eranos.mediator.folder import SUMMARY
 from eranos.mediator.names import folder_name
 from eranos.mediator.settlement import Settlement
+from eranos.messages.statement import Summary
 from eranos.report.ethics import ethics_page
 from eranos.report.pages import Page
 from eranos.report.plans import plan_page
@@ -26,9 +28,30 @@ def write_report(result: Settlement | Simulation | Sweep | Plan | Demo, folder: 
     `result` comes from `settle`, `simulate`, `plan` or `demo`. A plan also writes ethics.html. A
     settlement also writes each party's own page, under parties/.
     """
-    for path, page in _pages(result, Path(folder)):
+    pages = list(_pages(result, Path(folder)))
+    for path, page in pages:
+        check_page(path, page.kind)
+    stored = Path(folder, SUMMARY)
+    if (
+        isinstance(result, Settlement)
+        and stored.exists()
+        and Summary.load(stored) != result._summary
+    ):
+        raise InputError(
+            f"{folder} holds another settlement, which these pages would contradict. Give the one "
+            "that Settlement.save returned, or another folder."
+        )
+    for path, page in pages:
         write_bytes(path, page.html().encode())
     return Path(folder, _REPORT)
+
+
+def check_page(path: Path, kind: str) -> None:
+    """A page replaces only an earlier one of its kind, since kinds differ in who may read them."""
+    if path.exists() and f'content="eranos {kind}"'.encode() not in read_bytes(path)[:300]:
+        raise InputError(
+            f"{path} is not an earlier {kind} page, and would be lost. Choose another folder."
+        )
 
 
 def _pages(result: object, root: Path) -> Iterator[tuple[Path, Page]]:

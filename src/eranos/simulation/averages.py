@@ -9,7 +9,7 @@ import numpy as np
 from eranos.arrays import Floats
 from eranos.inference.coefficients import half_width
 
-_AVERAGED = ("train_rows", "alone", "value", "share", "reward_value")
+_AVERAGED = ("train_rows", "alone", "value", "share", "reward_value", "flagged")
 _ERRORS = ("error_alone", "error_with_reward")
 _LEVEL = 0.95
 # Enough repeats make any gain significant, since they reuse the same rows.
@@ -35,7 +35,8 @@ def averaged(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     found["value_low"], found["value_high"] = _interval(float(values.mean()), values)
     found["share_p05"], found["share_p95"] = np.quantile(shares, [0.05, 0.95]).tolist()
     gain = gain_of(*errors)
-    return found | gain | {"verdict": _verdict(gain["gain_low"], gain["gain_high"])}
+    verdict = _verdict(gain["gain_low"], gain["gain_high"])
+    return found | gain | {"verdict": "too few rows" if gain["gain"] is None else verdict}
 
 
 def gain_of(alone: Floats, rewarded: Floats) -> dict[str, float | None]:

@@ -10,7 +10,9 @@ import numpy as np
 from eranos.inference.sampling.diagnostics import troubles
 from eranos.mediator.appraisal import Appraisal, appraise
 from eranos.mediator.paying import paid
+from eranos.mediator.validating import validation_of
 from eranos.messages.release import Release
+from eranos.messages.validation import Validation
 from eranos.party.personalize import going_alone, own_rows, personalized
 from eranos.simulation.behaviors import Behavior
 from eranos.simulation.mechanisms import Mechanism
@@ -25,7 +27,7 @@ from eranos.study.terms import Study
 if TYPE_CHECKING:
     from eranos.inference.networks.evidence import Reader
 
-# The streams of one repeat. Each party's noise follows, and then each one's misbehavior.
+# The streams of one repeat. Each party's noise follows, then its misbehavior, and then validation.
 _SPLITTING, _DRAWING, _PARTIES = range(3)
 
 
@@ -50,6 +52,7 @@ class Experiment:
     method: str
     model: object
     mechanism: Mechanism | None
+    validation: Rows | int | None
     entropy: Sequence[int]
 
     def run(self, numbers: Sequence[int], settings: Sequence[Setting]) -> list[list[Repeat]]:
@@ -106,6 +109,7 @@ class Trial:
                     "rows": len(self.experiment.parties[name]),
                     "train_rows": len(training),
                     **statement.model_dump(include={"alone", "value", "share", "reward_value"}),
+                    "flagged": any(flag.party == name for flag in appraisal.flags),
                     "error_alone": alone,
                     "error_with_reward": error(rewarded, test, encoding),
                 }
@@ -123,7 +127,12 @@ class Trial:
             self._released[key] = self._releases(setting)
         releases, model = self._released[key], self.experiment.model
         return appraise(
-            encoding, releases, model, rules=setting.rules, reader=self.reader
+            encoding,
+            releases,
+            model,
+            rules=setting.rules,
+            reader=self.reader,
+            validation=self._validation,
         ), releases
 
     def _releases(self, setting: Setting) -> list[Release]:
@@ -164,6 +173,13 @@ class Trial:
             own = own_rows([training], encoding)
             found[name] = own, error(going_alone(own, encoding, start), test, encoding)
         return found
+
+    @cached_property
+    def _validation(self) -> Validation | None:
+        if isinstance(rows := self.experiment.validation, int):
+            test, rng = self._pooled[0], self._stream(_PARTIES + 2 * len(self._splits))
+            rows = test.where(rng.permutation(len(test)) < rows)
+        return validation_of(rows, self.encoding, self.reader) if rows else None
 
     @cached_property
     def _pooled(self) -> tuple[Rows, dict[str, float]]:

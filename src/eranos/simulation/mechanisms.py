@@ -1,6 +1,8 @@
 """A noise mechanism of a researcher's own, in the Gaussian one's place."""
 
+import inspect
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +10,7 @@ from numpy.typing import ArrayLike
 from eranos.arrays import Floats
 from eranos.errors import InputError
 from eranos.messages.release import Anchor, Statistics
-from eranos.privacy.noise import count_weight, sensitivity
+from eranos.privacy.noise import as_vector, count_weight, sensitivity
 from eranos.privacy.sums import SUM_STEPS, ExactSum
 from eranos.study.encoding import Encoding
 
@@ -17,14 +19,31 @@ from eranos.study.encoding import Encoding
 Mechanism = Callable[[Floats, float, float, float, np.random.Generator], tuple[ArrayLike, float]]
 
 
-def as_vector(gram: Floats, count: float, encoding: Encoding) -> Floats:
-    """The vector whose sensitivity is declared: see `privacy.noise`."""
-    upper = np.sqrt(2) * gram[np.triu_indices(len(gram), 1)]
-    return np.concatenate([gram.diagonal(), upper, [count_weight(encoding.squared_radius) * count]])
+def check_mechanism(mechanism: object, method: str) -> None:
+    if mechanism is not None and method == "dp-sgd":
+        raise InputError(
+            "A mechanism noises statistics. Use the method 'statistics', or no mechanism."
+        )
+    check_call(mechanism, "mechanism", "vector", "sensitivity", "epsilon", "delta", "rng")
+
+
+def check_call(function: Any, role: str, *names: str) -> None:
+    """A name that ends in = is passed as a keyword."""
+    keywords = {name[:-1]: None for name in names if name.endswith("=")}
+    try:
+        if function is not None:
+            inspect.signature(function).bind(*names[: len(names) - len(keywords)], **keywords)
+    except TypeError:
+        raise InputError(
+            f"The {role} cannot be called as {role}({', '.join(names)}{'...' * bool(keywords)}). "
+            "Give a function that takes those."
+        ) from None
 
 
 def exact_vector(total: ExactSum, encoding: Encoding) -> Floats:
-    return as_vector((total.gram / SUM_STEPS).astype(np.float64), total.count, encoding)
+    return as_vector(
+        (total.gram / SUM_STEPS).astype(np.float64), total.count, encoding.squared_radius
+    )
 
 
 def noised_by(

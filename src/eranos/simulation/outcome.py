@@ -132,7 +132,14 @@ class Simulation(Result):
             for model in ("shared", "pooled"):
                 whole |= {f"{model}_{key}": score for key, score in getattr(repeat, model).items()}
             for party in repeat.parties:
-                yield {**self.setting, "repeat": number, **party, **whole, "privacy": self.privacy}
+                gain = {"gain": 1 - party["error_with_reward"] / (party["error_alone"] or np.nan)}
+                yield (
+                    self.setting
+                    | {"repeat": number, **party}
+                    | gain
+                    | whole
+                    | {"privacy": self.privacy}
+                )
 
     @cached_property
     def _pairs(self) -> Interactions:
@@ -151,7 +158,8 @@ class Simulation(Result):
             changed = {name: e and min(e * factor, MAX_EPSILON) for name, e in epsilons}
             return replace(self._setting, epsilons=changed)
 
-        if self._slow:
+        # A function of the user's own may not suit the parties heard at other epsilons.
+        if self._slow or self._setting.rules.utility or self._setting.rules.valuation:
             return [self]
         count = min(len(self._repeats), _REPEATS_FOR_PLOTS)
         return simulated(self._experiment, list(map(scaled, _NEARBY)), count, self.seed)
@@ -177,7 +185,7 @@ class Simulation(Result):
             f"{cell(self.pooled[key], '.3f')} for a fit to everyone's raw rows."
         )
         lying = any(party["behavior"] != "honest" for party in self.parties)
-        columns = ("name", *["behavior"] * lying, "rows", "epsilon", "value", "share")
+        columns = ("name", *["behavior", "flagged"] * lying, "rows", "epsilon", "value", "share")
         columns += ("error_alone", "error_with_reward", "gain", "verdict")
         return View(title, columns, self.parties, (scored, *self._notes()), FORMATS)
 
@@ -192,12 +200,14 @@ class Simulation(Result):
             f"An error is the mean {self.error} of {column} on the party's own test rows. The "
             "verdict comes from the gain's 95% interval over the splits."
         )
+        if self._experiment.mechanism:
+            yield "The noise came from a mechanism of your own, whose privacy was not checked."
         if self.study.model.rounds > 1:
             yield "Each epsilon is the total over both rounds."
         yield NOT_PRIVATE + ("" if self.seed is None else f" Its seed is {self.seed}.")
 
 
-FORMATS = {"value": ".3f", "share": ".1%", "gain": "+z.1%"}
+FORMATS = {"value": ".3f", "share": ".1%", "flagged": ".0%", "gain": "+z.1%"}
 
 
 def simulated(

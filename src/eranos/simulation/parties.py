@@ -36,22 +36,22 @@ def read_parties(
             "--by (by=), the column that names each row's party, or with --parties (parties=)."
         )
     if division:
-        rows, findings = usable(RowReader(encoding, _table(encoding, data), people=True))
+        rows, findings = _usable(RowReader(encoding, table_of(encoding, data), people=True))
         parties = division.dealt(rows, encoding, rng)
     elif by is not None:
-        parties, findings = _grouped(encoding, _table(encoding, data), by)
+        parties, findings = _grouped(encoding, table_of(encoding, data), by)
     else:
         parties, findings = {}, []
         for name, table in data.items():
             title = f"The table of {name!r}"
-            reader = RowReader(encoding, _table(encoding, table), people=True, name=title)
-            parties[str(name)], found = usable(reader)
+            reader = RowReader(encoding, table_of(encoding, table), people=True, name=title)
+            parties[str(name)], found = _usable(reader)
             findings += [f"{name}: {finding}" for finding in found]
     check_parties(encoding.study, [checked_name(name, "party") for name in parties])
     return parties, findings
 
 
-def _table(encoding: Encoding, given: Any) -> Any:
+def table_of(encoding: Encoding, given: Any) -> Any:
     return as_table(encoding.study, *(given if isinstance(given, tuple) else (given,)))
 
 
@@ -61,7 +61,7 @@ def _grouped(encoding: Encoding, table: Any, by: Any) -> tuple[dict[str, Rows], 
             raise InputError("Give by= as a column's name, or with a party's name for each row.")
         table, by = table.assign(**{_LABELS: np.asarray(by)}), _LABELS
     reader = RowReader(encoding, table, people=True, by=by)
-    rows, findings = usable(reader)
+    rows, findings = _usable(reader)
     labels = reader.groups.labels
     if len(labels) > max(20, reader.rows / 3):
         raise InputError(
@@ -111,7 +111,7 @@ def split(rows: Rows, by_person: bool, rng: np.random.Generator) -> tuple[Rows, 
     return rows.where(training), rows.where(~training)
 
 
-def usable(reader: RowReader) -> tuple[Rows, list[str]]:
+def _usable(reader: RowReader) -> tuple[Rows, list[str]]:
     rows = gathered(reader, reader.encoding.size).labeled()
     rows = rows.where((rows.person != ABSENT) & (rows.group != ABSENT))
     findings = [*cell_findings(reader), *scale_findings(reader)]

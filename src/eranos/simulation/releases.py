@@ -20,6 +20,7 @@ from eranos.simulation.behaviors import HONEST, Behavior
 from eranos.simulation.mechanisms import Mechanism, as_statistics, exact_vector, noised_by
 from eranos.study.encoding import Encoding
 from eranos.study.rows import Rows, gathered
+from eranos.study.terms import Study
 
 if TYPE_CHECKING:
     from eranos.horizontal.averaging import Averaging
@@ -63,7 +64,11 @@ class Sender:
         self, epsilon: float | None, rng: np.random.Generator, anchor: Anchor | None = None
     ) -> Statistics:
         """`epsilon` is the total over the study's rounds, which share it equally."""
-        encoding, total, epsilon = self.encoding, self._sum(anchor), self._per_round(epsilon)
+        encoding, total, epsilon = (
+            self.encoding,
+            self._sum(anchor),
+            per_round(epsilon, self.encoding.study),
+        )
         if not (self.mechanism and epsilon):
             return noised_statistics(total, encoding, seeded_sampler(rng), epsilon, anchor)
         noisy = noised_by(self.mechanism, exact_vector(total, encoding), encoding, epsilon, rng)
@@ -75,18 +80,19 @@ class Sender:
         content = self.statistics(epsilon, rng, anchor)
         release = labeled(
             self.encoding.study, content, privacy="simulated", party=self.name,
-            epsilon=self._per_round(epsilon) if content.noise_scale else None,
+            epsilon=per_round(epsilon, self.encoding.study) if content.noise_scale else None,
             round=2 if anchor else 1,
         )  # fmt: skip
         return self.behavior.reported(release)
 
-    def _per_round(self, epsilon: float | None) -> float | None:
-        rounds, delta = self.encoding.study.model.rounds, self.encoding.study.privacy.delta
-        if epsilon is None or rounds == 1:
-            return epsilon
-        multiplier = math.sqrt(rounds) * noise_multiplier(epsilon, delta)
-        # So much noise can be private at epsilon 0, which a release cannot state.
-        return composed_epsilon([Event(multiplier)], delta) or epsilon / rounds
+
+def per_round(epsilon: float | None, study: Study) -> float | None:
+    rounds, delta = study.model.rounds, study.privacy.delta
+    if epsilon is None or rounds == 1:
+        return epsilon
+    multiplier = math.sqrt(rounds) * noise_multiplier(epsilon, delta)
+    # So much noise can be private at epsilon 0, which a release cannot state.
+    return composed_epsilon([Event(multiplier)], delta) or epsilon / rounds
 
 
 def simulated_releases(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import xlogy
 
 from eranos.arrays import Floats
+from eranos.inference.outcomes import Outcomes
 from eranos.party.ensembles import Ensemble
-from eranos.party.outcomes import Outcomes
 from eranos.party.personalize import LinearModel, Model
 from eranos.party.predictions import probabilities, with_spread
 from eranos.study.encoding import Encoding

@@ -14,7 +14,9 @@ from eranos.mediator.admission import check_parties
 from eranos.mediator.valuing import Rules
 from eranos.privacy.renyi import Renyi
 from eranos.simulation.behaviors import HONEST, Behavior
+from eranos.simulation.mechanisms import check_call
 from eranos.simulation.parties import by_name, epsilon_by_party
+from eranos.study.records import validated
 from eranos.study.terms import VALUATION_KEYS, Study
 
 _MOST_SETTINGS = 1000
@@ -107,6 +109,8 @@ def _setting(
     own: dict[str, Callable[..., Any]] = {
         term: terms.pop(term) for term in ("utility", "valuation") if callable(terms.get(term))
     }
+    check_call(own.get("utility"), "utility", "evidence", "prior=")
+    check_call(own.get("valuation"), "valuation", "game")
     amended = _amended(study, terms) if terms else study
     if "utility" in own and study.model.inference != "gaussian":
         raise InputError(
@@ -127,7 +131,13 @@ def _amended(study: Study, terms: Mapping[str, Any]) -> Study:
     rewards = study.to_dict()["rewards"] | dict(terms)
     for key in _stranded(rewards):
         rewards.pop(key, None)
-    return Study.from_dict(study.to_dict() | {"rewards": rewards})
+    if rewards["utility"] == "cmi" and "given" not in rewards:
+        raise InputError(
+            'The utility "cmi" needs a given party. Name it in the study\'s [rewards].'
+        )
+    return validated(
+        Study, study.to_dict() | {"rewards": rewards}, "A setting", "Correct that option."
+    )
 
 
 def _stranded(rewards: Mapping[str, Any]) -> Iterator[str]:

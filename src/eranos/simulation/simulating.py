@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from eranos.arrays import Rng
 from eranos.errors import InputError
+from eranos.mediator.validating import validation_rows
 from eranos.party.statistics import check_method
 from eranos.simulation.dividing import Division
 from eranos.simulation.experiment import Experiment
-from eranos.simulation.mechanisms import Mechanism
+from eranos.simulation.mechanisms import Mechanism, check_mechanism
 from eranos.simulation.outcome import Simulation, simulated
-from eranos.simulation.parties import read_parties
+from eranos.simulation.parties import read_parties, table_of
 from eranos.simulation.settings import has_renyi, settings_of
 from eranos.simulation.sweep import Sweep
 from eranos.simulation.workers import entropy_of
@@ -39,6 +41,7 @@ def simulate(
     control: str | Sequence[str] | None = None,
     draws: int | Sequence[int] | None = None,
     mechanism: Mechanism | None = None,
+    validation: Any = None,
     method: str = "statistics",
     model: object = None,
     repeats: int = 20,
@@ -56,7 +59,8 @@ def simulate(
     `epsilon` is one number, or a mapping by name in which the key None covers the parties that are
     not named; infinity means no noise, and a `Renyi` is converted. In a study with two rounds it is
     the total over both. `misbehave` maps a name to a behavior, such as "flipped-labels:0.3".
-    `utility`, `valuation`, `rho`, `control` and `draws` replace the study's.
+    `utility`, `valuation`, `rho`, `control` and `draws` replace the study's. `validation` is the
+    mediator's table, or how many of each repeat's test rows to use as one.
 
     **Any of those may be a list.** The result is then a `Sweep` over every combination, all with
     the same splits and noise.
@@ -87,8 +91,13 @@ def simulate(
 
         for setting in settings:
             check_trainable(setting.study)
+    if isinstance(validation, Integral):
+        validation = checked_count(validation, "number of validation rows")
+    elif validation is not None:
+        validation, more = validation_rows(encoding, table_of(encoding, validation))
+        findings += more
     warn(findings)
-    experiment = Experiment(study, rows, method, model, mechanism, entropy)
+    experiment = Experiment(study, rows, method, model, mechanism, validation, entropy)
     found = simulated(experiment, settings, repeats, seed, executor, progress)
     if doubtful := sum(run.unconverged for one in found for run in one._repeats):
         runs = repeats * len(found)
@@ -102,8 +111,4 @@ def _check_method(study: Study, method: str, epsilon: Any, mechanism: object) ->
         raise InputError("A simulation needs a study with features. Use release and settle.")
     if method == "dp-sgd" and has_renyi(epsilon):
         raise InputError("DP-SGD takes a plain epsilon. Give --epsilon in place of --renyi.")
-    if mechanism is not None and (method == "dp-sgd" or not callable(mechanism)):
-        raise InputError(
-            "A mechanism is a function that noises statistics. Give one with the method "
-            "'statistics', or leave it out."
-        )
+    check_mechanism(mechanism, method)

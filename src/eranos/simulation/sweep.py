@@ -84,7 +84,7 @@ class Sweep(Result):
     ) -> "Axes":
         """Draw each party's "value", "shares", "gain" or "reward" against one swept term.
 
-        That is `along`, or the first. Any other is held at the middle of its list.
+        That is `along`, or the first. Any other is held at the middle of its list, or at "honest".
         """
         keys, factor = plots.chosen(kind, _PLOTS)
         along = next(iter(self.swept)) if along is None else along
@@ -107,13 +107,16 @@ class Sweep(Result):
             "reward": "the reward's worth, nats",
         }[kind]
         return plots.curves(
-            series, along=along, label=label, title=f"{kind.capitalize()} against {along}{MARK}",
-            ax=ax, log=numeric and along != "rho",
+            series, along=named(along), label=label, ax=ax, log=numeric and along != "rho",
+            title=f"{kind.capitalize()} against {named(along)}{MARK}",
         )  # fmt: skip
 
     @property
     def _middle(self) -> Simulation:
-        wanted = {key: values[(len(values) - 1) // 2] for key, values in self.swept.items()}
+        wanted = {
+            key: "honest" if "honest" in values else values[(len(values) - 1) // 2]
+            for key, values in self.swept.items()
+        }
         return next(one for one in self.simulations if one.setting == wanted)
 
     def _line(self, along: str) -> list[Simulation]:
@@ -165,5 +168,9 @@ class Sweep(Result):
         return View(title, columns, rows, notes, FORMATS | {"reward_value": ".3f"})
 
 
+def named(key: str) -> str:
+    return "everyone's epsilon" if key == "epsilon of all" else key
+
+
 def spelled(value: float | str) -> str:
-    return value if isinstance(value, str) else "no noise" if value == math.inf else f"{value:g}"
+    return value if isinstance(value, str) else "infinity" if value == math.inf else f"{value:g}"

@@ -77,7 +77,7 @@ def _rho(given: Any, validate: Callable[[Any], Any]) -> Any:
 class Rewards(Record):
     """How releases are valued and paid."""
 
-    utility: Literal["surprise", "information-gain", "cmi"] = "surprise"
+    utility: Literal["surprise", "information-gain", "cmi", "validation"] = "surprise"
     given: Name | None = None
     valuation: Valuation = "shapley"
     alpha: Positive | None = None
@@ -104,6 +104,11 @@ class Rewards(Record):
         if self.weights is not None and not 0 < sum(self.weights) < math.inf:
             raise ValueError("needs weights with a finite sum above 0")
         return self
+
+    @property
+    def by_surprise(self) -> bool:
+        """Whether surprise grades the rewards. A validation score cannot, since it may fall."""
+        return self.utility in ("surprise", "validation")
 
 
 class Study(Record):

@@ -1,5 +1,6 @@
 """Games that say what a coalition's evidence is worth."""
 
 from eranos.utilities.evidence import information_gain, surprise
+from eranos.utilities.scoring import agreement, predictive_gain
 
-__all__ = ["information_gain", "surprise"]
+__all__ = ["agreement", "information_gain", "predictive_gain", "surprise"]

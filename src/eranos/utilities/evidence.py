@@ -49,7 +49,7 @@ def conditioned(
     evidence: Mapping[str, Evidence], prior: Gaussian, given: str | None
 ) -> tuple[Mapping[str, Evidence], Gaussian]:
     """Move the `given` party's evidence into the prior."""
-    _check(evidence, prior)
+    check_sizes(evidence, prior)
     if given is None:
         return evidence, prior
     if given not in evidence:
@@ -62,7 +62,7 @@ def conditioned(
     return {**evidence, given: nothing}, posterior(prior, known)
 
 
-def _check(evidence: Mapping[str, Evidence], prior: Gaussian) -> None:
+def check_sizes(evidence: Mapping[str, Evidence], prior: Gaussian) -> None:
     for name, part in evidence.items():
         if len(part.shift) != len(prior.mean):
             raise InputError(
@@ -74,7 +74,7 @@ def _check(evidence: Mapping[str, Evidence], prior: Gaussian) -> None:
 def _game(
     evidence: Mapping[str, Evidence], prior: Gaussian, device: str | None, *, with_mean: bool
 ) -> Game:
-    _check(evidence, prior)
+    check_sizes(evidence, prior)
     kernel = Kernel(len(prior.mean), with_mean, device)
     parts = [whitened(part, prior) for part in evidence.values()]
     rows = np.array([kernel.packed(*part) for part in parts])

@@ -50,10 +50,7 @@ class Reader:
             return np.eye(len(start))
         with per_row(self.network._module) as module:
             outputs, slopes = jacobians(module, start, self.network._probes)
-        scores, chances = self._scores(outputs.shape[1]), self._chances(outputs)
-        apart = scores - (chances @ scores)[:, None]
-        spectrum, axes = np.linalg.eigh(np.einsum("my,myc,myd->mcd", chances, apart, apart))
-        roots = torch.tensor(axes * np.sqrt(spectrum.clip(0))[:, None]).float()
+        roots = torch.tensor(self._roots(outputs)).float()
         # The Fisher matrix is this times its transpose.
         factor = (roots.mT @ slopes).flatten(0, 1)
         directions = _leading(factor, study.size)
@@ -70,6 +67,26 @@ class Reader:
         """The same, moved as another draw of the privacy noise would move it, to first order."""
         evidence, root = self._remembered(updates)
         return Evidence(evidence.precision, evidence.shift + root @ rng.standard_normal(len(root)))
+
+    def labeled_evidence(self, x: Any, y: Floats) -> Evidence:
+        """From raw rows, by Gauss-Newton steps to their mode under the study's prior."""
+        size, number = self.encoding.study.size, self.encoding.study.target.type == "number"
+        mean, (passes, damping) = np.zeros(size), _PASSES["network"]
+        with per_row(self.network._module) as module:
+            for _ in range(passes):
+                precision, slope = np.zeros((size, size)), np.zeros(size)
+                for some in np.array_split(np.arange(len(y)), 1 + len(y) // 256):
+                    outputs, whole = jacobians(module, self.weights(mean), x[some])
+                    slopes, scores = self._projected(whole), self._scores(outputs.shape[1])
+                    chances = self._chances(outputs)
+                    seen = y[some, None] / self._variance if number else scores[y[some].astype(int)]
+                    slope += np.einsum("mc,mck->k", seen - chances @ scores, slopes)
+                    flat = (self._roots(outputs).mT @ slopes).reshape(-1, size)
+                    precision += flat.T @ flat
+                shift = slope + precision @ mean
+                mode = np.linalg.solve(self.encoding.own_precision + precision, shift)
+                mean += damping * (mode - mean)
+        return Evidence((precision + precision.T) / 2, shift)
 
     def anew(self) -> "Reader":
         """A reader with this one's basis, and none of its updates."""
@@ -162,6 +179,13 @@ class Reader:
         return np.asarray(
             pulls * np.minimum(self.encoding.study.model.training.clip / norms, 1) @ slopes
         )
+
+    def _roots(self, outputs: Floats) -> Floats:
+        """For each row, a square root of the Fisher information about its outputs."""
+        scores, chances = self._scores(outputs.shape[1]), self._chances(outputs)
+        apart = scores - (chances @ scores)[:, None]
+        spectrum, axes = np.linalg.eigh(np.einsum("my,myc,myd->mcd", chances, apart, apart))
+        return np.asarray(axes * np.sqrt(spectrum.clip(0))[:, None])
 
     def _projected(self, slopes: Any) -> Floats:
         return np.asarray((slopes @ self._single_basis).double())

@@ -44,7 +44,9 @@ def parties(scenario: Scenario, readings: Sequence[Reading], curves: list[list[R
         gains = np.array([row["gain"] or 0 for row in tried])
         attainable = max(float(gains.max()), stated["gain"] or 0)
         enough = (
-            crossing(scenario.grid, gains[:-1], ENOUGH * attainable) if attainable > 0 else None
+            crossing(scenario.grid, gains[:-1], ENOUGH * attainable)
+            if attainable >= NEGLIGIBLE
+            else None
         )
         low, high = np.clip(stated["share"] + reach, 0, 1).tolist()
         found.append(
@@ -59,7 +61,13 @@ def _verdict(stated: Row, attainable: float) -> str:
     # One lucky draw of pure noise can lift a mean, and not the low end of its interval.
     if (stated["gain"] or 0) >= NEGLIGIBLE and (stated["gain_low"] or 0) >= 0:
         return "join"
-    return "raise epsilon" if attainable >= NEGLIGIBLE else "do not join"
+    if attainable < NEGLIGIBLE:
+        return "do not join"
+    return (
+        "raise epsilon"
+        if (stated["gain"] or 0) < min(NEGLIGIBLE, ENOUGH * attainable)
+        else "unclear"
+    )
 
 
 def crossing(epsilons: Sequence[float], figures: Floats, level: float) -> float | None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence
+from eranos.inference.outcomes import Outcomes
 from eranos.inference.statistics import Cohort, heard, party_evidence
 from eranos.mediator.rounds import interim
 from eranos.messages.release import Anchor
-from eranos.party.outcomes import Outcomes
 from eranos.party.personalize import LinearModel, mixed, priors, updated
 from eranos.simulation.forecast.population import Population
 from eranos.simulation.releases import Sender

@@ -19,6 +19,7 @@ from eranos.games.pairs import Interactions
 from eranos.privacy.attacks import best_power, separation
 from eranos.simulation.averages import NEGLIGIBLE
 from eranos.simulation.forecast.advice import ENOUGH
+from eranos.simulation.releases import per_round
 from eranos.simulation.scores import ERRORS
 from eranos.study.terms import Study
 
@@ -142,6 +143,7 @@ class Plan(Result):
         yield from [answers, self._equilibrium()] if self._priced else [self._enough]
         yield from [self._costly] * bool(self.columns)
         yield from self._intervals()
+        yield from self._rounds()
         yield self._basis
 
     @property
@@ -171,13 +173,26 @@ class Plan(Result):
     def _equilibrium(self) -> str:
         if self.equilibrium is None:
             return "No equilibrium was found: the parties' best responses keep changing each other."
-        if not any(row["epsilon"] for row in self.equilibrium):
+        given = self.study.rewards.given
+        if not any(row["epsilon"] for row in self.equilibrium if row["name"] != given):
             return "At these prices the collaboration unravels: in equilibrium everyone stays out."
         choices = [
             f"{row['name']} " + (f"takes {row['epsilon']:g}" if row["epsilon"] else "stays out")
             for row in self.equilibrium
         ]
         return f"In equilibrium {listed(choices, limit=12)}."
+
+    def _rounds(self) -> Iterator[str]:
+        if self.study.model.rounds > 1:
+            stated = sorted({party["epsilon"] for party in self.parties} - {None})
+            # Rounded down, so that two releases stay within the total.
+            each = [
+                f"{0.995 * (per_round(one, self.study) or 0):.3g} for {one:g}" for one in stated
+            ]
+            yield (
+                "Each epsilon is the total over both rounds, so each round must be released at "
+                f"less: {listed(each) if each else 'about two thirds of it'}."
+            )
 
     @property
     def _basis(self) -> str:

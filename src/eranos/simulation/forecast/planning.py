@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,8 @@ def plan(
         answers, equilibrium = advice.choices(Market(scenario, worlds, encoding, prices, money))
         for party, cost, answer in zip(parties, prices, answers, strict=True):
             party |= {"price": cost, "best_response": answer}
-            party["verdict"] = "do not join" if not answer else "join"
+            verdict = "join" if answer else "do not join"
+            party["verdict"] = "given" if party["name"] == study.rewards.given else verdict
     pairs = [one.pairs.values for one in readings]
     return Plan(
         study=study,
@@ -111,7 +112,9 @@ def _checked_rows(study: Study, rows: Any) -> dict[str, int]:
         )
     for name, count in rows.items():
         if isinstance(count, bool) or not (
-            isinstance(count, Integral) and 0 <= int(count) <= _MOST_ROWS
+            isinstance(count, Real)
+            and 0 <= float(count) <= _MOST_ROWS
+            and float(count).is_integer()
         ):
             raise InputError(f"{name!r} has {count!r:.40} rows. Give a whole number from 0 up.")
     names = [checked_name(str(name), "party") for name, _ in rows.items()]

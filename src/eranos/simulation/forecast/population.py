@@ -10,8 +10,8 @@ from eranos.arrays import Floats
 from eranos.bayes.gaussian import Gaussian, sample
 from eranos.display.text import counted
 from eranos.errors import InputError
-from eranos.party.frames import as_table
 from eranos.party.personalize import LinearModel, going_alone, own_rows
+from eranos.simulation.parties import table_of
 from eranos.study.encoding import Encoding
 from eranos.study.findings import cell_findings, scale_findings
 from eranos.study.made_up import made_up
@@ -42,8 +42,7 @@ class Population:
         assumed = (encoding.prior, model.noise_variance, model.noise_spread)
         if proxy is None:
             return cls(made_up(encoding, _POOL), *assumed), []
-        table = as_table(encoding.study, *(proxy if isinstance(proxy, tuple) else (proxy,)))
-        reader = RowReader(encoding, table, name="The proxy")
+        reader = RowReader(encoding, table_of(encoding, proxy), name="The proxy")
         rows = gathered(reader, encoding.size)
         rows = rows.where(rows.x[0] > 0)
         if not len(rows):

@@ -116,7 +116,7 @@ class World:
         if terms.given:
             known = self.precisions[self.names.index(terms.given), STATED]
             priced = Paths(precisions - known, shifts, self._prior(encoding), wander)
-        means, roots = paths.beliefs(priced.kappas(goals, with_mean=terms.utility == "surprise"))
+        means, roots = paths.beliefs(priced.kappas(goals, with_mean=terms.by_surprise))
         covariances = roots @ roots.mT
         # By the Cholesky root, whose columns do not change sign from one slot to the next.
         means = means + np.linalg.cholesky(covariances) @ luck / np.sqrt(terms.draws)
@@ -131,7 +131,7 @@ class World:
         root, size = np.linalg.cholesky(self._prior(encoding).covariance), encoding.study.size
         chosen, terms = (parties, np.asarray(slots)), encoding.study.rewards
         rows = (root.T @ self.precisions[chosen] @ root)[:, *np.triu_indices(size)]
-        if terms.utility == "surprise":
+        if terms.by_surprise:
             rows = np.hstack([rows, self.shifts[chosen] @ root])
         rows[[self.names[party] == terms.given for party in parties]] = 0
         return np.asarray(rows)
@@ -148,4 +148,4 @@ class World:
 
 
 def _kernel(encoding: Encoding) -> Kernel:
-    return Kernel(encoding.study.size, encoding.study.rewards.utility == "surprise")
+    return Kernel(encoding.study.size, encoding.study.rewards.by_surprise)

@@ -1,0 +1,64 @@
+"""The privacy audit at its defaults, on the real mechanisms and on broken ones.
+
+    python benchmarks/broken.py
+
+The tests use these faults too. The noise is seeded, which keeps the work in this process.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import numpy as np
+
+import eranos
+from eranos.party import statistics, training
+from eranos.privacy import noise, sums
+from eranos.study import vectors
+
+BROKEN = ("20% too little noise", "no clipping", "an exact count")
+
+
+@contextmanager
+def broken(fault: str | None) -> Iterator[None]:
+    copies, noised = noise.noised_copies, training.noised
+
+    def exact_count(total, *rest):
+        grams, counts = copies(total, *rest)
+        return grams, 0 * counts + total.count
+
+    def unclipped(size):
+        return vectors.Vectors(size + 1, 0.64 * size + 4, lambda x, y: np.vstack([x, y]))
+
+    changes = {
+        None: [],
+        "20% too little noise": [
+            (noise, "noised_copies", lambda total, scale, *rest: copies(total, 0.8 * scale, *rest)),
+            (training, "noised", lambda x, clip, m, entropy: noised(x, clip, 0.8 * m, entropy)),
+        ],
+        "no clipping": [
+            (vectors, "linear", unclipped),
+            (statistics, "exact_sum", lambda blocks, size, _: sums.exact_sum(blocks, size, 1e4)),
+            (training, "_MARGIN", 1e6),
+        ],
+        "an exact count": [
+            (noise, "noised_copies", exact_count),
+            (training, "noised", lambda x, *rest: x if x.size == 1 else noised(x, *rest)),
+        ],
+    }
+    with ExitStack() as stack:
+        for change in changes[fault]:
+            stack.enter_context(patch.object(*change))
+        yield
+
+
+if __name__ == "__main__":
+    for method in ("statistics", "dp-sgd"):
+        for fault in (None, *BROKEN):
+            start = time.perf_counter()
+            with broken(fault):
+                audit = eranos.audit_privacy(method=method, rng=0)
+            shown = max(attack["separation"] for attack in audit.to_dict()["attacks"])
+            verdict, seconds = "passes" if audit.ok else "is caught", time.perf_counter() - start
+            print(f"{method}, {fault or 'as it is'}: {verdict} at {shown:.3f}, in {seconds:.0f} s")

@@ -1,0 +1,1 @@
+"""Checking a settlement, as an auditor or as one party, and checking any allocation."""

@@ -1,0 +1,172 @@
+"""Audit a settlement's folder."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from eranos.audit import replay
+from eranos.audit.draws import NAME as DRAWS
+from eranos.audit.fairness import fairness
+from eranos.audit.findings import Audit, Finding
+from eranos.audit.properties import excused
+from eranos.audit.records import Records
+from eranos.display import plots
+from eranos.display.result import View
+from eranos.display.text import counted, listed
+from eranos.errors import InputError
+from eranos.files import PathLike
+from eranos.mediator.admission import checked_releases
+from eranos.mediator.appraisal import appraise
+from eranos.mediator.paying import paid
+from eranos.mediator.rounds import Earlier
+from eranos.mediator.settlement import Settlement, flag_note
+from eranos.mediator.valuing import ROUGH, padded, valued
+from eranos.messages.release import Release
+from eranos.study.encoding import Encoding
+from eranos.study.terms import Rewards, Valuation
+from eranos.version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_VALUATIONS: tuple[Valuation, ...] = ("shapley", "banzhaf", "beta", "leave-one-out")
+_CORES: tuple[Valuation, ...] = ("least-core", "nucleolus")
+_MOST_FOR_CORES = 14
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SettlementAudit(Audit):
+    """`shares` has each replayed share, its range under the noise, and other valuations' shares."""
+
+    _replay: Settlement | None
+
+    @cached_property
+    def shares(self) -> list[dict[str, Any]]:
+        if not self._replay:
+            return []
+        appraisal, statements = self._replay._appraised, self._replay.statements
+        rows = {
+            name: one.model_dump(include={"name", "share"})
+            | {"share_p05": one.share_p05, "share_p95": one.share_p95}
+            for name, one in statements.items()
+        }
+        few = len(appraisal.game.players) <= _MOST_FOR_CORES
+        for valuation in _VALUATIONS + _CORES * few:
+            found = valued(appraisal.game, Rewards(valuation=valuation), 0, ROUGH)
+            values = padded(found, appraisal.values.players)
+            for name, share in zip(values.players, values.shares.tolist(), strict=True):
+                rows[name][valuation] = share
+        return list(rows.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        flags = self._replay._summary.flags if self._replay else ()
+        return super().to_dict() | {
+            "shares": self.shares,
+            "flags": [one.model_dump() for one in flags],
+        }
+
+    def plot(self, ax: "Axes | None" = None, *, kind: str = "shares") -> "Axes":
+        """Draw the "shares" under the noise and other valuations, or the checks' "margins"."""
+        if plots.chosen(kind, {"shares": not self._replay, "margins": True}):
+            return super().plot(ax)
+        percents = {
+            key: [100 * (row[key] or 0) for row in self.shares] for key in list(self.shares[0])[1:]
+        }
+        share, *bounds = (percents.pop(key) for key in ("share", "share_p05", "share_p95"))
+        return plots.intervals(
+            [row["name"] for row in self.shares], share, (bounds[0], bounds[1]), others=percents,
+            label="share of the credit, %", title="Shares under noise and other valuations", ax=ax,
+        )  # fmt: skip
+
+    def __repr__(self) -> str:
+        if not self.shares:
+            return super().__repr__()
+        title = (
+            "The replay's shares. Nine draws of the privacy noise in ten would fall from p05 to "
+            "p95. The other columns are the shares under other valuations."
+        )
+        columns = list(self.shares[0])
+        view = View(title, columns, self.shares, formats=dict.fromkeys(columns, ".1%"))
+        return f"{super().__repr__()}\n\n{view.text()}"
+
+
+def audit_settlement(
+    folder: PathLike,
+    *,
+    releases: Iterable[Release] = (),
+    model: object = None,
+    progress: bool = False,
+) -> SettlementAudit:
+    """Replay a settlement from its study, releases and stored seed, and check its fairness.
+
+    A check fails only where a rule was broken. A property that was missed through chance, through
+    sampling, or because the terms do not promise it, has that as its `excuse`.
+
+    `releases` are copies from the parties themselves, to set against the mediator's. `model` is
+    the mediator's own prior or module, which a folder never holds.
+    """
+    records = Records.load(folder)
+    summary, checks = records.summary, list(replay.inputs(records, checked_releases(releases)))
+    if (summary.own_prior or records.study.model.module) and model is None:
+        raise InputError(
+            "The settlement rests on a prior or a module of the mediator's own. Get it, and give "
+            "it to eranos.audit_settlement as model=."
+        )
+    parties = counted(len(summary.parties), "party", "parties")
+    subject = f"Audit of the settlement of {summary.study!r}, among {parties}"
+    try:
+        again = _replayed(records, model or records.network, progress)
+    except (InputError, ValueError):
+        # Inputs that were found wanting need not make a settlement at all.
+        if all(check.status != "failed" for check in checks):
+            raise
+        return SettlementAudit(subject, checks, summary.privacy, None)
+    checks += [*replay.figures(records, again), *replay.rewards(records, again)]
+    if all(check.status != "failed" or check.name == DRAWS for check in checks):
+        checks[-1] = excused(checks[-1], "sampling error")
+    elif summary.version != __version__:
+        detail = (
+            f"This is eranos {__version__}, and the settlement was made by another version. If "
+            "that one read releases differently, audit with it before you blame the mediator."
+        )
+        checks.append(Finding("version", "taken-on-trust", detail))
+    checks += fairness(again._appraised, summary.parties, again._summary.parties)
+    return SettlementAudit(subject, (*checks, *_trusted(again)), summary.privacy, again)
+
+
+def _replayed(records: Records, model: object, progress: bool) -> Settlement:
+    summary, encoding = records.summary, Encoding.of(records.study)
+    order = {own.name: place for place, own in enumerate(summary.parties)}
+    releases = sorted(records.releases, key=lambda one: order.get(one.party, len(order)))
+    if not releases:
+        raise InputError("There is no release.")
+    appraisal = appraise(
+        encoding, releases, model, validation=records.validation, progress=progress
+    )
+    earlier = Earlier.before(summary.parties)
+    return paid(appraisal, releases, summary.pot, records.secret.seed, earlier)
+
+
+def _trusted(again: Settlement) -> Iterator[Finding]:
+    flags = again._summary.flags
+    found = Finding(
+        "honest releases",
+        "taken-on-trust",
+        "Nothing shows that each party used real rows and its stated noise. No release is flagged.",
+    )
+    if flags:
+        flagged = tuple(dict.fromkeys(flag.party for flag in flags))
+        notes = " ".join(map(flag_note, flags[:3]))
+        found = replace(found, detail=f"Ask {listed(flagged)}. {notes}", witness=flagged)
+    yield found
+    if again._validation:
+        detail = (
+            "The mediator's rows are not in the folder, only the evidence that it took from them."
+        )
+        yield Finding("validation rows", "taken-on-trust", detail)
+    if again._summary.parties[0].credit is not None:
+        detail = (
+            "Credits and earlier payments are as stated. Audit each earlier round's folder too."
+        )
+        yield Finding("earlier rounds", "taken-on-trust", detail)

@@ -1,0 +1,91 @@
+"""What an audit found."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from eranos.display import plots
+from eranos.display.result import Result, View
+from eranos.display.text import listed, paragraph
+from eranos.messages.statement import Status
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FORMAT = 1
+_TOLD = 2
+Excuse = Literal["holds on average", "sampling error", "not promised"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`margin` is how much room there was at the `witness`, and is negative for a miss.
+
+    A miss with an `excuse` broke no rule, and has the status "not-applicable".
+    """
+
+    name: str
+    status: Status
+    detail: str
+    margin: float | None = None
+    witness: tuple[str, ...] = ()
+    excuse: Excuse | None = None
+
+
+class Miss(NamedTuple):
+    words: str
+    witness: Sequence[str] = ()
+    size: float | None = None
+
+
+def judged(name: str, misses: Iterable[Miss], if_none: str) -> Finding:
+    """The largest misses come first, and so do their witnesses."""
+    if not (ranked := sorted(misses, key=lambda miss: -(miss.size or 0))):
+        return Finding(name, "held", if_none)
+    words = [miss.words for miss in ranked[:_TOLD]]
+    words += [f"{len(ranked) - _TOLD:,} more differ."] * (len(ranked) > _TOLD)
+    witness = tuple(dict.fromkeys(party for miss in ranked for party in miss.witness))
+    return Finding(name, "failed", " ".join(words), ranked[0].size and -ranked[0].size, witness)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit(Result):
+    """A finding for each check. It is `ok` unless one of them failed."""
+
+    subject: str
+    checks: Sequence[Finding]
+    privacy: str | None
+
+    @property
+    def ok(self) -> bool:
+        return all(check.status != "failed" for check in self.checks)
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [asdict(check) | {"witness": list(check.witness)} for check in self.checks]
+        head = {"kind": "audit", "format": FORMAT, "privacy": self.privacy}
+        return head | {"subject": self.subject, "ok": self.ok, "checks": checks}
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the margin of each check that has one."""
+        measured = [check for check in self.checks if check.margin is not None]
+        names = [f"{check.name} ({check.excuse or check.status})" for check in measured]
+        series = {"margin": [check.margin or 0 for check in measured]}
+        return plots.bars(names, series, label="margin", title=self._verdict, ax=ax)
+
+    @property
+    def _verdict(self) -> str:
+        failed = [check.name for check in self.checks if check.status == "failed"]
+        return f"Failed: {listed(failed)}." if failed else "No check failed."
+
+    def _view(self) -> View:
+        columns = ("name", "status", "excuse", "margin", "witness", "detail")
+        rows = [asdict(one) | {"witness": ", ".join(one.witness) or None} for one in self.checks]
+        return View(f"{self.subject}. {self._verdict}", columns, rows, formats={"margin": "z.3g"})
+
+    def __repr__(self) -> str:
+        """As a list, since the details are too long for a table."""
+        lines = []
+        for check in self.checks:
+            status = f"missed ({check.excuse})" if check.excuse else check.status.replace("-", " ")
+            lines.append(paragraph(f"{check.name}: {status}. {check.detail}", indent="    "))
+        return "\n".join([paragraph(self._view().title), "", *lines])

@@ -1,0 +1,166 @@
+"""The properties of a fair allocation, each with its margin and a witness."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+
+from eranos.arrays import Bools, Floats
+from eranos.audit.coalitions import Coalitions
+from eranos.audit.findings import Excuse, Finding
+from eranos.display.text import listed
+
+# A sampled value may be this many standard errors out.
+_ERRORS = 4.0
+_EXCUSES: dict[Excuse, str] = {
+    "holds on average": "This holds on average, and noise or disagreement can break it in one run.",
+    "sampling error": "Coalitions were sampled, and that can explain it.",
+    "not promised": "The agreed terms do not promise this.",
+}
+
+
+def excused(finding: Finding, excuse: Excuse) -> Finding:
+    if finding.status != "failed":
+        return finding
+    detail = f"{finding.detail} {_EXCUSES[excuse]} No rule was broken."
+    return replace(finding, status="not-applicable", detail=detail, excuse=excuse)
+
+
+@dataclass(frozen=True, eq=False)
+class Payments:
+    """What each player gets of a game, with each figure's error from sampling coalitions."""
+
+    table: Coalitions
+    paid: Floats
+    stderr: Floats
+    tolerance: float
+
+    def efficiency(self) -> Finding:
+        gap = float(self.paid.sum() - self.table.total)
+        detail = (
+            f"The parts add up to {self.paid.sum():.6g}, and the whole is {self.table.total:.6g}."
+        )
+        return self._found("efficiency", -abs(gap), (), detail, np.linalg.norm(self.stderr))
+
+    def axioms(self) -> Iterator[Finding]:
+        """Symmetry, null player and desirability. A sample cannot show that they apply."""
+        advantages, tiny = self.table.advantages(), 1e-3 * self.tolerance
+        stronger = (advantages >= -tiny) & ~np.eye(len(self.paid), dtype=bool)
+        gaps = self.paid[:, None] - self.paid
+        found = (
+            self._pairs("symmetry", stronger & stronger.T, -abs(gaps), "the same as"),
+            self._null(self.table.idle(tiny)),
+            self._pairs("desirability", stronger & ~stronger.T, gaps, "at least as much as"),
+        )
+        for finding in found:
+            yield (
+                finding if self.table.complete else excused(self._partly(finding), "sampling error")
+            )
+
+    def rationality(self, floors: Floats) -> Finding:
+        worst = int(np.argmin(self.paid - floors))
+        name, gets, floor = self.table.players[worst], self.paid[worst], floors[worst]
+        detail = f"Nearest to leaving is {name}, which gets {gets:.4g} and alone has {floor:.4g}."
+        return self._found(
+            "individual rationality", gets - floor, [name], detail, self.stderr[worst]
+        )
+
+    def stability(self, *, rival: bool) -> Finding:
+        """A group pools its money. A model is copied, so one member's reward must match it."""
+        table, count = self.table, len(self.paid)
+        if count < 2:
+            return Finding("stability", "not-applicable", "One party has no one to leave.")
+        # Each sampled coalition with each player, or every coalition once, but for the two ends.
+        if rival:
+            gets = (table.members @ self.paid)[:, None] + ~table.members * self.paid
+        else:
+            gets = np.maximum(
+                np.where(table.members, self.paid, -np.inf).max(1)[:, None], self.paid
+            )
+        whole = table.members.sum(axis=1)[:, None] + ~table.members == count
+        row, player = np.unravel_index(
+            np.where(whole, np.inf, gets - table.joined).argmin(), gets.shape
+        )
+        group = table.members[row] | (np.arange(count) == player)
+        names, has, worth = (
+            list(compress(table.players, group)),
+            gets[row, player],
+            table.joined[row, player],
+        )
+        detail = (
+            f"The group nearest to leaving is {listed(names)}: it is worth {worth:.4g} by itself, "
+            f"and {'it' if rival else 'its best reward'} gets {has:.4g}."
+        )
+        found = self._found(
+            "stability", has - worth, names, detail, np.linalg.norm(self.stderr[group])
+        )
+        return found if table.complete else self._partly(found)
+
+    def full_model(self) -> Finding:
+        best, total = int(self.paid.argmax()), self.table.total
+        name = self.table.players[best]
+        detail = f"The best reward is that of {name}, worth {self.paid[best]:.4g} of {total:.4g}."
+        return self._found(
+            "someone gets the full model", -abs(self.paid[best] - total), [name], detail
+        )
+
+    def order(self, shares: Floats) -> Finding:
+        larger = shares[:, None] > shares + 1e-9
+        if not larger.any():
+            return Finding("rewards ordered as shares", "not-applicable", "All shares are equal.")
+        gaps = self.paid[:, None] - self.paid
+        return self._pairs("rewards ordered as shares", larger, gaps, None)
+
+    def _pairs(self, name: str, applies: Bools, margins: Floats, adds: str | None) -> Finding:
+        if not applies.any():
+            return Finding(name, "not-applicable", f"No party always adds {adds} another.")
+        errors = np.hypot(self.stderr[:, None], self.stderr)
+        # A miss beyond its sampling error comes before a larger one within it.
+        beyond = applies & (margins < -self.tolerance - _ERRORS * errors)
+        i, j = np.unravel_index(
+            np.where(beyond if beyond.any() else applies, margins, np.inf).argmin(), margins.shape
+        )
+        first, second = self.table.players[i], self.table.players[j]
+        claim = f"always adds {adds}" if adds else "has a larger share than"
+        detail = (
+            f"The tightest pair: {first} {claim} {second}, and they get {self.paid[i]:.4g} and "
+            f"{self.paid[j]:.4g}."
+        )
+        return self._found(name, margins[i, j], (first, second), detail, errors[i, j])
+
+    def _null(self, idle: Bools) -> Finding:
+        if not idle.any():
+            return Finding("null player", "not-applicable", "Every party adds something somewhere.")
+        worst = int(np.where(idle, abs(self.paid), -1).argmax())
+        name, gets = self.table.players[worst], self.paid[worst]
+        detail = f"{name} adds nothing to any group, and gets {gets:.4g}."
+        return self._found("null player", -abs(gets), [name], detail, self.stderr[worst])
+
+    def _found(
+        self,
+        name: str,
+        margin: float,
+        witness: tuple[str, ...] | list[str],
+        detail: str,
+        error: float | np.floating = 0.0,
+    ) -> Finding:
+        held = margin >= -self.tolerance
+        found = Finding(
+            name,
+            "held" if held else "failed",
+            detail,
+            round(float(margin), 10) + 0.0,
+            tuple(witness),
+        )
+        return (
+            excused(found, "sampling error")
+            if margin >= -self.tolerance - _ERRORS * error
+            else found
+        )
+
+    @staticmethod
+    def _partly(finding: Finding) -> Finding:
+        if finding.status == "not-applicable" and not finding.excuse:
+            return finding
+        return replace(finding, detail=f"{finding.detail} Only a sample of groups was checked.")

@@ -1,0 +1,170 @@
+"""Set a settlement's records against a second run on the same inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from eranos.audit.draws import NAME as DRAWS
+from eranos.audit.draws import draws_finding
+from eranos.audit.findings import Finding, Miss, judged
+from eranos.audit.records import Records
+from eranos.display.text import counted
+from eranos.errors import InputError
+from eranos.mediator.admission import admit, all_amendments
+from eranos.mediator.folder import inputs_hash
+from eranos.mediator.settlement import Settlement
+from eranos.messages.release import Release
+from eranos.messages.statement import Summary
+from eranos.study.encoding import Encoding
+
+# Another machine's linear algebra rounds differently, and a sampler's roots are found more loosely.
+TOLERANCES = {"gaussian": 1e-6, "full": 5e-3, "mcmc": 5e-3}
+_FIGURES = {
+    "values": (
+        "epsilon",
+        "alone",
+        "value",
+        "stderr",
+        "agreement",
+        "validation",
+        "total",
+        "top_value",
+    ),
+    "shares": ("share", "payment", "pot", "party_count"),
+    "targets": ("rho", "floor", "full_value", "target_value", "reward_value"),
+}
+_LABELS = (
+    "name",
+    "privacy",
+    "study",
+    "encoding_hash",
+    "terms_hash",
+    "utility",
+    "valuation",
+    "amendments",
+)
+
+
+def inputs(records: Records, held: Sequence[Release]) -> Iterator[Finding]:
+    """`held` are releases that the auditor has from the parties themselves."""
+    releases = records.releases
+    yield judged(
+        "files", [Miss(text, [name]) for name, text in records.faults], "Every file opens."
+    )
+    intact = f"The study and {counted(len(releases), 'release')} are those that were settled."
+    yield judged("inputs", _altered(records), intact)
+    changes = all_amendments(records.study, releases)
+    hidden = [one for one in changes if one not in records.summary.amendments]
+    openly = f"The terms were amended openly: {'; '.join(changes)}."
+    yield judged(
+        "terms",
+        [Miss(f"The terms change {one}, and no one is told.") for one in hidden],
+        openly if changes else "The terms are those that every release was made under.",
+    )
+    yield _as_sent(set(releases), held)
+
+
+def _altered(records: Records) -> Iterator[Miss]:
+    summary, study, releases = records.summary, records.study, records.releases
+    settled, sent = {own.name for own in summary.parties}, {one.party for one in releases}
+    for name in sorted(settled - sent):
+        yield Miss(f"{name} is settled, and has no release.", [name])
+    for name in sorted(sent - settled):
+        yield Miss(f"{name} has a release, and is not settled.", [name])
+    try:
+        simulated = summary.privacy == "simulated"
+        admit(Encoding.of(study), releases, amended=True, allow_simulated=simulated)
+    except InputError as error:
+        yield Miss(str(error))
+    if records.secret.inputs_hash != inputs_hash(study, releases, summary, records.validation):
+        yield Miss("The study, a release or the validation is not what was settled.")
+
+
+def _as_sent(known: set[Release], held: Sequence[Release]) -> Finding:
+    name, absent = "releases as sent", [one.party for one in held if one not in known]
+    if absent or set(held) == known:
+        misses = [
+            Miss(f"The release from {one} is not among those settled.", [one]) for one in absent
+        ]
+        return judged(name, misses, "Every release is the one that its party holds.")
+    detail = (
+        f"For {counted(len(known - set(held)), 'release')} there is only the mediator's copy, so "
+        "one that was dropped or altered before settling would not show. Get the parties' own, and "
+        "give them with --release."
+    )
+    return Finding(name, "taken-on-trust", detail)
+
+
+def figures(records: Records, again: Settlement) -> Iterator[Finding]:
+    """Every figure, in settlement.json and in each statement."""
+    tolerance, common = TOLERANCES[records.study.model.inference], dict(records.summary)
+    stated = [("settlement.json", own.name, common | dict(own)) for own in records.summary.parties]
+    stated += [("its statement", name, dict(one)) for name, one in records.statements.items()]
+    truths = {name: dict(statement) for name, statement in again._statements.items()}
+
+    def misses(keys: Sequence[str]) -> Iterator[Miss]:
+        for (place, name, fields), key in product(stated, keys):
+            if name in truths and key in fields:
+                given, true = fields[key], truths[name][key]
+                if gap := _gap(given, true, tolerance):
+                    words = f"{place} has {key} {_shown(given)}, and the replay {_shown(true)}"
+                    yield Miss(f"For {name}, {words}.", [name], gap if key not in _LABELS else None)
+
+    for group, keys in _FIGURES.items():
+        yield judged(group, misses(keys), f"The {group} are those of a replay, to {tolerance:g}.")
+    labels = [*misses(_LABELS), *_published(records.summary, again._summary, tolerance)]
+    yield judged("statements", labels, "Each names its party and the terms that were used.")
+
+
+def _published(stated: Summary, true: Summary, tolerance: float) -> Iterator[Miss]:
+    given, replayed = (
+        [(row.estimate, row.low, row.high) for row in one.coefficients or ()]
+        for one in (stated, true)
+    )
+    if len(given) != len(replayed) or not np.allclose(given, replayed, tolerance, 1e-9):
+        yield Miss("The published coefficients are not those of the replay.")
+
+
+def _gap(stated: Any, true: Any, tolerance: float) -> float:
+    if not (isinstance(stated, int | float) and isinstance(true, int | float)):
+        return float(stated != true)
+    gap = float(abs(stated - true))
+    # A pot's large figures must still agree to the cent.
+    return gap if gap > min(tolerance * max(abs(true), 1), 0.005) else 0.0
+
+
+def _shown(figure: object) -> str:
+    return f"{figure:.8g}" if isinstance(figure, float) else repr(figure)
+
+
+def rewards(records: Records, again: Settlement) -> Iterator[Finding]:
+    same = "Every draw is the one that the stored seed gives."
+    yield judged("rewards", _other_rewards(records, again), same)
+    names = sorted(records.rewards.keys() & records.statements.keys())
+    found = [draws_finding(records.rewards[name], records.statements[name]) for name in names]
+    if measured := [one for one in found if one.margin is not None]:
+        worst = min(measured, key=lambda one: one.margin or 0)
+        yield replace(worst, detail=f"{worst.detail} That is the worst of {len(measured):,}.")
+    else:
+        detail = "These draws cannot show it by themselves. The replay is the evidence."
+        yield Finding(DRAWS, "not-applicable", detail)
+
+
+def _other_rewards(records: Records, again: Settlement) -> Iterator[Miss]:
+    tolerance = TOLERANCES[records.study.model.inference]
+    for name in sorted(records.rewards.keys() & again.rewards.keys()):
+        reward, true = records.rewards[name], again.rewards[name]
+        drawn, replayed = (
+            np.append(one.draws, one.noise_variances or []) for one in (reward, true)
+        )
+        if reward.party != name:
+            yield Miss(f"The reward of {name} is made out to {reward.party}.", [name, reward.party])
+        elif (reward.study, reward.privacy) != (true.study, true.privacy):
+            yield Miss(f"The reward of {name} is under other terms.", [name])
+        elif drawn.shape != replayed.shape or not np.allclose(
+            drawn, replayed, tolerance, tolerance
+        ):
+            yield Miss(f"The draws of {name} are not those that the stored seed gives.", [name])

@@ -1,0 +1,85 @@
+"""The commands that check what others did. They exit with 1 if a check fails."""
+
+import io
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import eranos
+from eranos.cli import options
+from eranos.cli.output import check_output, report
+from eranos.errors import InputError
+from eranos.files import write_bytes
+
+FAILED = 1
+
+
+def audit(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder that settle wrote.")],
+    release: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A release from its party, or a folder of them. Repeatable."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Replay a settlement, and check its fairness."""
+    _finish(
+        eranos.audit_settlement(folder, releases=options.releases(release), progress=True), as_json
+    )
+
+
+def verify(
+    folder: Annotated[Path, Argument(metavar="PARTY_DIR", help="The folder that you received.")],
+    study: Annotated[
+        Path, Option("--study", metavar="STUDY", help="The study that you agreed to.")
+    ],
+    release: Annotated[
+        list[Path], Option(metavar="FILE", help="The release that you sent. Repeatable.")
+    ],
+    public: options.Public = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Check your own statement and reward."""
+    found = eranos.verify(folder, eranos.Study.load(study), options.releases(release), model=public)
+    _finish(found, as_json)
+
+
+def audit_privacy(
+    study: Annotated[
+        Path | None, Argument(metavar="[STUDY]", help="By default, a regression on one feature.")
+    ] = None,
+    epsilon: Annotated[float, Option(metavar="E", help="The claim to test.")] = 1.0,
+    method: options.Method = "statistics",
+    runs: Annotated[int, Option(metavar="N", help="Releases from each table.")] = 200_000,
+    seed: Annotated[
+        int | None, Option(metavar="S", help="Use quick, seeded noise in place of the real source.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="The plot: .png, .svg or .pdf.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Attack a release on made-up tables, to test its privacy claim."""
+    if output:
+        check_output(output, "plot", [study])
+        if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"{output} is not the name of a plot. End it in .png, .svg or .pdf.")
+    found = eranos.audit_privacy(
+        eranos.Study.load(study) if study else None, epsilon=epsilon, method=method, runs=runs,
+        rng=seed, progress=True,
+    )  # fmt: skip
+    if output:
+        from matplotlib.figure import Figure
+
+        figure, stream = Figure(figsize=(6.5, 6.5), layout="constrained"), io.BytesIO()
+        found.plot(figure.subplots())
+        figure.savefig(stream, format=output.suffix[1:].lower())
+        write_bytes(output, stream.getvalue())
+    _finish(found, as_json)
+
+
+def _finish(result: Any, as_json: bool) -> None:
+    report(as_json, result.to_dict(), result)
+    if not result.ok:
+        raise Exit(FAILED)

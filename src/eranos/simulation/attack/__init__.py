@@ -1,0 +1,1 @@
+"""Attack the release mechanisms on neighboring tables."""

@@ -1,0 +1,101 @@
+"""The privacy audit passes the real mechanisms, and catches each broken one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import eranos
+from broken import BROKEN, broken
+from eranos.privacy import attacks
+from eranos.privacy.accounting import DP_SGD, Event, composed_epsilon
+from helpers import falls, rents, wards
+
+SHORT = wards(model={"training": {"steps": 20, "rate": 0.5}})
+
+
+def audited(study=None, **options):
+    return eranos.audit_privacy(study, **{"epsilon": 4, "runs": 30_000, "rng": 0} | options)
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        rents(),
+        wards(),
+        rents(privacy={"unit": "id", "max_rows": 3}),
+        rents(features={}),
+        wards(features={}),
+        falls(),
+    ],
+    ids=["linear", "logistic", "by person", "mean", "shares", "rate"],
+)
+def test_every_kind_of_statistics_passes_and_the_attack_comes_close(study):
+    audit = audited(study)
+    assert audit.ok
+    best = max(attack["separation"] for attack in audit.to_dict()["attacks"])
+    assert 0.85 < best / attacks.separation(4, 1e-5) < 1
+
+
+def test_the_real_source_of_noise_passes():
+    audit = audited(rng=None, runs=6000)
+    assert audit.ok
+    pyplot.close(audit.plot().figure)
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_broken_statistics_are_caught(fault):
+    with broken(fault):
+        assert not audited().ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [None, *BROKEN])
+def test_dp_sgd(fault):
+    with broken(fault):
+        assert audited(SHORT, method="dp-sgd").ok == (fault is None)
+
+
+@pytest.mark.slow
+def test_dp_sgd_that_is_calibrated_wrongly_is_caught(monkeypatch):
+    from eranos.party import updates
+
+    (event,) = updates.events_for(SHORT, 4)
+    monkeypatch.setattr(
+        updates, "events_for", lambda *_: [replace(event, multiplier=0.9 * event.multiplier)]
+    )
+    assert audited(SHORT, method="dp-sgd", runs=1)["calibration"]["status"] == "failed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("multiplier", "rate", "steps"), [(4, 0.1, 100), (1.1, 0.01, 1000), (0.7, 0.1, 50), (3, 1, 2)]
+)
+def test_the_composed_curve_has_the_ledgers_epsilon(multiplier, rate, steps):
+    event = Event(multiplier, DP_SGD, rate=rate, steps=steps, count_multiplier=10.0)
+    wrong = np.geomspace(1e-16, 1, 20_000)
+    epsilon = np.log(np.max((attacks.composed_power(event)(wrong) - 1e-5) / wrong))
+    assert epsilon == pytest.approx(composed_epsilon([event], 1e-5), rel=0.02)
+
+
+def test_a_mechanism_of_ones_own():
+    def gaussian(shortfall):
+        def mechanism(vector, sensitivity, epsilon, delta, rng):
+            scale = shortfall * sensitivity / attacks.separation(epsilon, delta)
+            return rng.normal(vector, scale), scale
+
+        return mechanism
+
+    def telling(vector, sensitivity, epsilon, delta, rng):
+        noisy, scale = gaussian(1)(vector, sensitivity, epsilon, delta, rng)
+        return noisy, scale + 1e-3 * vector[-1]
+
+    def passes(mechanism, **options):
+        return audited(mechanism=mechanism, runs=20_000, **options).ok
+
+    assert passes(gaussian(1), gaussian=True)
+    assert not passes(gaussian(0.8), gaussian=True)
+    assert passes(gaussian(0.8)), "epsilon and delta alone are too loose to show it"
+    assert not passes(gaussian(0.1))
+    assert not passes(telling)
