@@ -124,6 +124,6 @@ if __name__ == "__main__":
         for party in (sizes.index[0], LIARS[study.name]):
             print(f"splitting {party}:", splitting(study, table, party).round(2).to_dict("index"))
         if study.name == "heart":
-            kinds = (*GROSS, "flipped-labels:1", "noise-only", "noisy-labels:1")
+            kinds = ("noise-only", "noisy-labels:1")
             trained = lies(study, table, "hungarian", kinds, method="dp-sgd", epsilon=3)
             print("by DP-SGD at epsilon 3", summary(trained).round(2).to_string(), sep="\n")

@@ -17,7 +17,7 @@ from sklearn.datasets import load_digits
 
 import eranos
 from calibration import logistic
-from eranos.horizontal.averaging import Averaging
+from eranos.horizontal.releasing import Averaging
 from eranos.inference.networks.public import network_for
 from eranos.mediator.appraisal import appraise
 from eranos.mediator.paying import paid

@@ -42,6 +42,12 @@ def test_the_training_page(tmp_path, monkeypatch, capsys):
     assert "Sequential" in capsys.readouterr().out
 
 
+def test_the_horizontal_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("docs/horizontal.md", "python")), {})
+    assert re.search(r"\nc +-.*gradient rewards", capsys.readouterr().out, re.DOTALL)
+
+
 def test_the_auditing_page(capsys):
     exec(*blocks("docs/auditing.md", "python"), {})
     assert "Failed: symmetry and stability" in capsys.readouterr().out
@@ -92,4 +98,5 @@ def test_links(page):
 
 
 def test_every_public_name_loads_and_is_documented():
-    assert all(getattr(eranos, name).__doc__ for name in eranos.__all__)
+    for package in (eranos, eranos.horizontal):
+        assert all(getattr(package, name).__doc__ for name in package.__all__)

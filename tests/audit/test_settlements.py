@@ -209,6 +209,49 @@ def test_an_open_amendment_and_a_damaged_file(tmp_path):
         eranos.verify(tmp_path / "parties/south", rents(), three_releases(rents())[0])
 
 
+@pytest.mark.parametrize(
+    ("path", "change", "check"),
+    [
+        ("parties/west/statement.json", {"summary": ["Your share is 1%."]}, "statements"),
+        ("parties/west/statement.json", {"share_p05": 0.9}, "statements"),
+        ("parties/west/statement.json", {"paid_before": 50, "credit": 1}, "shares"),
+        (
+            "settlement.json",
+            {"flags": [{"party": "west", "kind": "far", "detail": ""}]},
+            "statements",
+        ),
+    ],
+)
+def test_words_and_flags_are_audited_too(original, tmp_path_factory, path, change, check):
+    root = copied(original, tmp_path_factory)
+    edit(root / path, lambda fields: fields.update(change))
+    assert failed(eranos.audit_settlement(root)) == {check}
+
+
+@pytest.mark.parametrize("change", [{"own_prior": "a" * 64}, {"floor": 0.5}, {"full_value": 3.0}])
+def test_a_key_that_the_terms_rule_out_cannot_switch_a_check_off(
+    original, tmp_path_factory, change
+):
+    root = copied(original, tmp_path_factory)
+    edit(root / "parties/west/statement.json", lambda fields: fields.update(change))
+    assert "terms" in failed(verified(root, original[1], "west"))
+
+
+def test_earlier_payments_and_an_open_exclusion(original, tmp_path):
+    more = seeded_release(rents(), flats(400, 9), "west", cohort="new")
+    eranos.settle(rents(), [more], previous=original[0], without="south", pot=50).save(
+        tmp_path / "next"
+    )
+    held = [*three_releases(rents()), more]
+    audit = eranos.audit_settlement(tmp_path / "next", releases=held, previous=original[0])
+    assert audit.ok
+    assert (audit["earlier rounds"]["status"], audit["left out"]["witness"]) == ("held", "south")
+    eranos.settle(rents(), three_releases(rents()), pot=10).save(tmp_path / "other")
+    assert failed(eranos.audit_settlement(tmp_path / "next", previous=tmp_path / "other")) == {
+        "earlier rounds"
+    }
+
+
 def test_a_missed_property_is_excused_only_if_the_rule_gives_it(tmp_path):
     study = rents(rewards={"rho": 1})
     eranos.settle(study, three_releases(study)).save(tmp_path)

@@ -98,11 +98,11 @@ def test_a_corrected_table_replaces_the_first():
     assert "set aside" in " ".join(both.statements["north"].summary)
 
 
-def test_leaving_a_party_out_gives_exactly_the_settlement_without_it():
+def test_leaving_a_party_out_is_recorded_and_changes_nothing_else():
     left = eranos.settle(STUDY, [NORTH, SOUTH, WEST, LATER], without=["south"], pot=50, rng=1)
     never = eranos.settle(STUDY, [NORTH, WEST], pot=50, rng=1)
     assert (left.to_dict(), left.rewards, left.releases) == (
-        never.to_dict(), never.rewards, never.releases
+        never.to_dict() | {"left_out": ["south"]}, never.rewards, never.releases
     )  # fmt: skip
     afterwards = eranos.settle(STUDY, [], previous=left, without="west", rng=1)
     assert afterwards.rewards == eranos.settle(STUDY, [NORTH], rng=1).rewards

@@ -7,7 +7,7 @@ import pytest
 from matplotlib import pyplot
 
 import eranos
-from eranos.mediator.names import folder_name
+from eranos.messages.names import folder_name
 from eranos.privacy.accounting import Event, composed_epsilon, noise_multiplier
 from eranos.report.ethics import ethics_page
 from eranos.report.simulations import sweep_page

@@ -79,6 +79,12 @@ def test_the_composed_curve_has_the_ledgers_epsilon(multiplier, rate, steps):
     assert epsilon == pytest.approx(composed_epsilon([event], 1e-5), rel=0.02)
 
 
+def test_a_claim_too_loose_to_refute_is_not_called_held():
+    audit = audited(epsilon=20, runs=2000, mechanism=lambda vector, *_: (vector, 0))
+    assert [check.status for check in audit.checks[1:]] == ["not-applicable"] * 2
+    assert "delta 1e-05 of 1e-05" in audited(epsilon=20, runs=1)["calibration"]["detail"]
+
+
 def test_a_mechanism_of_ones_own():
     def gaussian(shortfall):
         def mechanism(vector, sensitivity, epsilon, delta, rng):

@@ -133,14 +133,14 @@ def test_federated_averaging_spends_each_total_once(tmp_path):
     data, totals = {"a": patients(2000), "b": patients(2000, 1)}, {"a": 1, "b": 3}
     ledgers = {name: eranos.Ledger(tmp_path / name, budget=total) for name, total in totals.items()}
     with pytest.raises(BudgetError, match="All the rounds would take 'b'"):
-        horizontal.federated_averaging(study, data, epsilon={"a": 1, "b": 4}, ledgers=ledgers)
+        horizontal.release_rounds(study, data, epsilon={"a": 1, "b": 4}, ledgers=ledgers)
     assert ledgers["a"].spent == 0
-    run = horizontal.federated_averaging(study, data, epsilon=totals, ledgers=ledgers)
+    run = horizontal.release_rounds(study, data, epsilon=totals, ledgers=ledgers)
     assert (len(run.releases), run.weights.shape) == (10, (6, study.size))
     with pytest.warns(eranos.EranosWarning, match="reused"):
-        again = horizontal.federated_averaging(study, data, epsilon=totals, ledgers=ledgers)
+        again = horizontal.release_rounds(study, data, epsilon=totals, ledgers=ledgers)
     with pytest.raises(InputError, match="round 2 of a run with other parties"):
-        quietly(horizontal.federated_averaging, study, {"a": data["a"]}, epsilon=1, ledgers=ledgers)
+        quietly(horizontal.release_rounds, study, {"a": data["a"]}, epsilon=1, ledgers=ledgers)
     assert again.releases == run.releases
     settlement = eranos.settle(study, run.releases)
     for name, total in totals.items():

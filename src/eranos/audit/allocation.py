@@ -32,8 +32,9 @@ def audit_allocation(
     they are the worths of models, which can be copied: someone must then get the whole, and a group
     stays if one of its members gets as much as the group is worth.
 
-    Every coalition is checked up to 16 players, and a sample beyond that. No allocation has every
-    property in every game, so read a failure as a fact about the proposal.
+    Worths count from the empty coalition's. Every coalition is checked up to 16 players, and a
+    sample beyond that, which can confirm no miss of symmetry, null player or desirability. No
+    allocation has every property in every game.
 
     >>> gloves = Game(["left", "spare", "right"], lambda m: (m[:, 0] | m[:, 1]) & m[:, 2])
     >>> audit_allocation(gloves, [1 / 6, 1 / 6, 2 / 3])["stability"]["witness"]
@@ -41,6 +42,8 @@ def audit_allocation(
     """
     if not (isinstance(game, Game) and len(game.players) <= MOST_PLAYERS):
         raise InputError(f"Give a games.Game of at most {MOST_PLAYERS:,} players.")
+    if pot is not None and isinstance(payments, Values):
+        payments = payments.split(pot)
     paid, table = _by_player(game, payments), Coalitions.of(game, np.random.default_rng(rng))
     stderr = 0 * paid
     if isinstance(payments, Values):

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eranos.audit import replay
 from eranos.audit.draws import NAME as DRAWS
 from eranos.audit.fairness import fairness
-from eranos.audit.findings import Audit, Finding
+from eranos.audit.findings import Audit, Finding, Miss, judged
 from eranos.audit.properties import excused
 from eranos.audit.records import Records
 from eranos.display import plots
@@ -18,11 +19,13 @@ from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.mediator.admission import checked_releases
 from eranos.mediator.appraisal import appraise
+from eranos.mediator.folder import SUMMARY
 from eranos.mediator.paying import paid
 from eranos.mediator.rounds import Earlier
 from eranos.mediator.settlement import Settlement, flag_note
 from eranos.mediator.valuing import ROUGH, padded, valued
 from eranos.messages.release import Release
+from eranos.messages.statement import Summary
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Rewards, Valuation
 from eranos.version import __version__
@@ -83,8 +86,8 @@ class SettlementAudit(Audit):
         if not self.shares:
             return super().__repr__()
         title = (
-            "The replay's shares. Nine draws of the privacy noise in ten would fall from p05 to "
-            "p95. The other columns are the shares under other valuations."
+            "The replay's shares. From p05 to p95 is how far the privacy noise moves each. The "
+            "other columns are the shares under other valuations."
         )
         columns = list(self.shares[0])
         view = View(title, columns, self.shares, formats=dict.fromkeys(columns, ".1%"))
@@ -95,6 +98,7 @@ def audit_settlement(
     folder: PathLike,
     *,
     releases: Iterable[Release] = (),
+    previous: PathLike | None = None,
     model: object = None,
     progress: bool = False,
 ) -> SettlementAudit:
@@ -103,12 +107,14 @@ def audit_settlement(
     A check fails only where a rule was broken. A property that was missed through chance, through
     sampling, or because the terms do not promise it, has that as its `excuse`.
 
-    `releases` are copies from the parties themselves, to set against the mediator's. `model` is
-    the mediator's own prior or module, which a folder never holds.
+    `releases` are copies from the parties themselves, to set against the mediator's. `previous` is
+    the last round's folder, for what was credited and paid before. `model` is the mediator's own
+    prior or module, which a folder never holds.
     """
     records = Records.load(folder)
     summary, checks = records.summary, list(replay.inputs(records, checked_releases(releases)))
-    if (summary.own_prior or records.study.model.module) and model is None:
+    sampled = records.study.model.inference != "gaussian"
+    if ((summary.own_prior and sampled) or records.study.model.module) and model is None:
         raise InputError(
             "The settlement rests on a prior or a module of the mediator's own. Get it, and give "
             "it to eranos.audit_settlement as model=."
@@ -132,7 +138,9 @@ def audit_settlement(
         )
         checks.append(Finding("version", "taken-on-trust", detail))
     checks += fairness(again._appraised, summary.parties, again._summary.parties)
-    return SettlementAudit(subject, (*checks, *_trusted(again)), summary.privacy, again)
+    return SettlementAudit(
+        subject, (*checks, *_trusted(again), *_earlier(summary, previous)), summary.privacy, again
+    )
 
 
 def _replayed(records: Records, model: object, progress: bool) -> Settlement:
@@ -145,7 +153,15 @@ def _replayed(records: Records, model: object, progress: bool) -> Settlement:
         encoding, releases, model, validation=records.validation, progress=progress
     )
     earlier = Earlier.before(summary.parties)
-    return paid(appraisal, releases, summary.pot, records.secret.seed, earlier)
+    return paid(
+        appraisal,
+        releases,
+        summary.pot,
+        records.secret.seed,
+        earlier,
+        summary.cross_check,
+        summary.left_out,
+    )
 
 
 def _trusted(again: Settlement) -> Iterator[Finding]:
@@ -165,8 +181,23 @@ def _trusted(again: Settlement) -> Iterator[Finding]:
             "The mediator's rows are not in the folder, only the evidence that it took from them."
         )
         yield Finding("validation rows", "taken-on-trust", detail)
-    if again._summary.parties[0].credit is not None:
-        detail = (
-            "Credits and earlier payments are as stated. Audit each earlier round's folder too."
-        )
+    if left_out := again._summary.left_out:
+        detail = f"The mediator openly left out {listed(left_out)}. Ask for its reason."
+        yield Finding("left out", "taken-on-trust", detail, witness=left_out)
+
+
+def _earlier(summary: Summary, previous: PathLike | None) -> Iterator[Finding]:
+    stated = Earlier.before(summary.parties)
+    if previous is not None:
+        true = Earlier.after(Summary.load(Path(previous, SUMMARY)).parties)
+        misses = [
+            Miss(f"What {name} had before is not what the previous settlement gave it.", [name])
+            for name in (own.name for own in summary.parties)
+            if not stated
+            or abs(stated.values[name] - true.values.get(name, 0)) > 1e-6
+            or stated.payments[name] != true.payments.get(name, 0)
+        ]
+        yield judged("earlier rounds", misses, "Credits and earlier payments follow from it.")
+    elif stated:
+        detail = "Credits and earlier payments are as stated. Check them with --previous."
         yield Finding("earlier rounds", "taken-on-trust", detail)

@@ -14,16 +14,16 @@ from eranos.display.text import listed
 # A sampled value may be this many standard errors out.
 _ERRORS = 4.0
 _EXCUSES: dict[Excuse, str] = {
-    "holds on average": "This holds on average, and noise or disagreement can break it in one run.",
-    "sampling error": "Coalitions were sampled, and that can explain it.",
-    "not promised": "The agreed terms do not promise this.",
+    "holds on average": "No rule was broken: this holds on average, and one run can miss it.",
+    "sampling error": "Coalitions were sampled, so this is not confirmed.",
+    "not promised": "The agreed terms do not promise this, so no rule was broken.",
 }
 
 
 def excused(finding: Finding, excuse: Excuse) -> Finding:
     if finding.status != "failed":
         return finding
-    detail = f"{finding.detail} {_EXCUSES[excuse]} No rule was broken."
+    detail = f"{finding.detail} {_EXCUSES[excuse]}"
     return replace(finding, status="not-applicable", detail=detail, excuse=excuse)
 
 
@@ -124,8 +124,8 @@ class Payments:
         first, second = self.table.players[i], self.table.players[j]
         claim = f"always adds {adds}" if adds else "has a larger share than"
         detail = (
-            f"The tightest pair: {first} {claim} {second}, and they get {self.paid[i]:.4g} and "
-            f"{self.paid[j]:.4g}."
+            f"The tightest pair: {first} {claim} {second}, and they get {self.paid[i]:.6g} and "
+            f"{self.paid[j]:.6g}."
         )
         return self._found(name, margins[i, j], (first, second), detail, errors[i, j])
 

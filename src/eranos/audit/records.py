@@ -1,5 +1,6 @@
 """A settlement's folder as an auditor finds it. A missing or damaged part is a finding."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import TypeVar
 from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.mediator import folder
+from eranos.messages.interim import FILE_NAME as INTERIM
+from eranos.messages.interim import Interim
 from eranos.messages.release import Release
 from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.messages.reward import Reward
@@ -31,10 +34,13 @@ class Records:
     releases: Sequence[Release]
     statements: Mapping[str, Statement]
     rewards: Mapping[str, Reward]
+    interims: Mapping[str, Interim]
     faults: Sequence[tuple[str, str]]
 
     @classmethod
     def load(cls, place: PathLike) -> "Records":
+        if not isinstance(place, str | os.PathLike):
+            raise InputError("An audit reads a settlement's folder. Save it, and give the path.")
         root, faults = Path(place), list[tuple[str, str]]()
         if not ((root / folder.SUMMARY).is_file() and (root / "audit").is_dir()):
             raise InputError(
@@ -54,13 +60,25 @@ class Records:
 
         homes = {own.name: folder.party_folder(root, own.name) for own in summary.parties}
         files = {path.name: path for path in sorted(root.glob("audit/releases/[!.]*.json"))}
+        releases = list(read(Release.load, files).values())
+        validation, network = folder.extras(root, study)
+        trained = study.model.public and any(one.update for one in releases)
+        if trained and not (network or study.model.module):
+            faults.append((folder.NETWORK, f"{root / folder.NETWORK} is missing."))
+        known = {home.name for home in homes.values()}
+        for path in sorted(root.glob("parties/[!.]*")):
+            if path.is_dir() and path.name not in known:
+                faults.append((path.name, f"{path} is for no party in the settlement."))
+        places = homes | {"the mediator": root} if study.model.rounds > 1 else {}
         return cls(
             summary,
             study,
             Secret.load(root / folder.SECRET),
-            *folder.extras(root, study),
-            list(read(Release.load, files).values()),
+            validation,
+            network,
+            releases,
             read(Statement.load, {name: home / STATEMENT for name, home in homes.items()}),
             read(Reward.load, {name: home / REWARD for name, home in homes.items()}),
+            read(Interim.load, {name: place / INTERIM for name, place in places.items()}),
             faults,
         )

@@ -17,8 +17,8 @@ from eranos.mediator.admission import admit, all_amendments
 from eranos.mediator.folder import inputs_hash
 from eranos.mediator.settlement import Settlement
 from eranos.messages.release import Release
-from eranos.messages.statement import Summary
 from eranos.study.encoding import Encoding
+from eranos.version import __version__
 
 # Another machine's linear algebra rounds differently, and a sampler's roots are found more loosely.
 TOLERANCES = {"gaussian": 1e-6, "full": 5e-3, "mcmc": 5e-3}
@@ -33,9 +33,10 @@ _FIGURES = {
         "total",
         "top_value",
     ),
-    "shares": ("share", "payment", "pot", "party_count"),
+    "shares": ("share", "payment", "pot", "party_count", "credit", "paid_before"),
     "targets": ("rho", "floor", "full_value", "target_value", "reward_value"),
 }
+_WORDS, _REWARD_LABELS = ("summary", "notes", "checks"), ("study", "privacy", "refined")
 _LABELS = (
     "name",
     "privacy",
@@ -64,12 +65,14 @@ def inputs(records: Records, held: Sequence[Release]) -> Iterator[Finding]:
         [Miss(f"The terms change {one}, and no one is told.") for one in hidden],
         openly if changes else "The terms are those that every release was made under.",
     )
-    yield _as_sent(set(releases), held)
+    yield _as_sent(set(releases), held, records.summary.left_out or ())
 
 
 def _altered(records: Records) -> Iterator[Miss]:
     summary, study, releases = records.summary, records.study, records.releases
     settled, sent = {own.name for own in summary.parties}, {one.party for one in releases}
+    if len(settled) < len(summary.parties):
+        yield Miss("A party is settled twice.")
     for name in sorted(settled - sent):
         yield Miss(f"{name} is settled, and has no release.", [name])
     for name in sorted(sent - settled):
@@ -83,7 +86,8 @@ def _altered(records: Records) -> Iterator[Miss]:
         yield Miss("The study, a release or the validation is not what was settled.")
 
 
-def _as_sent(known: set[Release], held: Sequence[Release]) -> Finding:
+def _as_sent(known: set[Release], held: Sequence[Release], left_out: Sequence[str]) -> Finding:
+    held = [one for one in held if one.party not in left_out]
     name, absent = "releases as sent", [one.party for one in held if one not in known]
     if absent or set(held) == known:
         misses = [
@@ -115,17 +119,39 @@ def figures(records: Records, again: Settlement) -> Iterator[Finding]:
 
     for group, keys in _FIGURES.items():
         yield judged(group, misses(keys), f"The {group} are those of a replay, to {tolerance:g}.")
-    labels = [*misses(_LABELS), *_published(records.summary, again._summary, tolerance)]
-    yield judged("statements", labels, "Each names its party and the terms that were used.")
+    labels = [*misses(_LABELS), *_rest(records, again, tolerance)]
+    yield judged("statements", labels, "Their terms, words, checks and flags are the replay's.")
 
 
-def _published(stated: Summary, true: Summary, tolerance: float) -> Iterator[Miss]:
-    given, replayed = (
-        [(row.estimate, row.low, row.high) for row in one.coefficients or ()]
-        for one in (stated, true)
-    )
-    if len(given) != len(replayed) or not np.allclose(given, replayed, tolerance, 1e-9):
-        yield Miss("The published coefficients are not those of the replay.")
+def _rest(records: Records, again: Settlement, tolerance: float) -> Iterator[Miss]:
+    """Words are compared only where a replay repeats them: in one version, with no sampler."""
+    worded = records.summary.version == __version__ and records.study.model.inference == "gaussian"
+    keys = ("flags", "method", "rational_rho", "stable_rho", "coefficients", *_WORDS * worded)
+    stated, true = records.summary.model_dump(), again._summary.model_dump()
+    if not worded:
+        for fields in (stated, true):
+            fields["flags"] = [(flag["party"], flag["kind"]) for flag in fields["flags"]]
+    for key in keys:
+        if not _same(stated.get(key), true.get(key), tolerance):
+            yield Miss(f"In settlement.json, {key!r} is not that of the replay.")
+    for name in sorted(records.statements.keys() & again.rewards.keys()) if worded else ():
+        stated, true = records.statements[name].model_dump(), again.statements[name].model_dump()
+        for key in ("share_p05", "share_p95", *_WORDS):
+            if not _same(stated.get(key), true.get(key), tolerance):
+                yield Miss(f"For {name}, the statement's {key!r} is not the replay's.", [name])
+    expected = again.interim and again.interim.model_dump()
+    for name, interim in records.interims.items():
+        if not _same(interim.model_dump(), expected, tolerance):
+            yield Miss(f"The interim model of {name} is not that of the replay.", [name])
+
+
+def _same(stated: Any, true: Any, tolerance: float) -> bool:
+    if isinstance(stated, dict) and isinstance(true, dict):
+        stated, true = sorted(stated.items()), sorted(true.items())
+    if isinstance(stated, list | tuple) and isinstance(true, list | tuple):
+        pairs = zip(stated, true, strict=False)
+        return len(stated) == len(true) and all(_same(a, b, tolerance) for a, b in pairs)
+    return not _gap(stated, true, tolerance)
 
 
 def _gap(stated: Any, true: Any, tolerance: float) -> float:
@@ -133,7 +159,7 @@ def _gap(stated: Any, true: Any, tolerance: float) -> float:
         return float(stated != true)
     gap = float(abs(stated - true))
     # A pot's large figures must still agree to the cent.
-    return gap if gap > min(tolerance * max(abs(true), 1), 0.005) else 0.0
+    return gap if gap > min(tolerance * max(abs(true), 1), 0.005 + 1e-12 * abs(true)) else 0.0
 
 
 def _shown(figure: object) -> str:
@@ -162,7 +188,7 @@ def _other_rewards(records: Records, again: Settlement) -> Iterator[Miss]:
         )
         if reward.party != name:
             yield Miss(f"The reward of {name} is made out to {reward.party}.", [name, reward.party])
-        elif (reward.study, reward.privacy) != (true.study, true.privacy):
+        elif any(getattr(reward, key) != getattr(true, key) for key in _REWARD_LABELS):
             yield Miss(f"The reward of {name} is under other terms.", [name])
         elif drawn.shape != replayed.shape or not np.allclose(
             drawn, replayed, tolerance, tolerance

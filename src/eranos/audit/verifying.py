@@ -49,6 +49,8 @@ def verify(
             f"The statement is for {statement.name!r}, and the releases are from "
             f"[{quoted(sorted(senders))}]. Give your own folder and your own release."
         )
+    if all(one.anchor for one in releases):
+        raise InputError("That release refines an earlier one. Give every release that you sent.")
     admit(Encoding.of(study), releases, amended=True, allow_simulated=True)
     agreed = "The files are yours, and under the agreed terms."
     agreed += f" {amended(statement.amendments)}" * bool(statement.amendments)
@@ -81,6 +83,10 @@ def _terms(
     rho = statement.rho if used.rho == "auto" else used.rho
     if stated != (reward.study.terms_hash, used.utility, used.valuation, rho):
         yield Miss("The statement and the reward are under different terms.")
+    scored = {statement.floor is not None, statement.full_value is not None}
+    prior = statement.own_prior and reward.study.model.inference == "gaussian"
+    if scored != {used.utility == "validation"} or prior:
+        yield Miss("The statement has a floor, a full value or a prior that the terms rule out.")
     changes = {
         *all_amendments(reward.study, releases),
         *amendments(amendable_terms(study), reward.study),
@@ -106,6 +112,8 @@ def _alone(
     # A network is read in single precision.
     usual = (1e-3 if appraisal.reader else TOLERANCES["gaussian"]) * max(appraisal.full, 1)
     tolerance, words = _SAMPLED.get(study.model.inference, usual), "Your release alone is worth"
+    if statement.floor is not None:
+        words = "Your reward's floor, the surprise of your release alone, is"
     return _compared(_ALONE, words, appraisal.full, statement.least_reward, tolerance)
 
 
@@ -187,6 +195,16 @@ def _trusted(statement: Statement) -> Iterator[Finding]:
     rest = "rests on the other parties' releases. An auditor can replay it."
     yield Finding("your value", "taken-on-trust", f"The {statement.value:.4g} nats {rest}")
     yield Finding("the total and the largest value", "taken-on-trust", f"Each {rest}")
+    if statement.floor is not None:
+        detail = f"The {statement.alone:.4g} nats is a score on rows or releases that you lack."
+        yield Finding("your score alone", "taken-on-trust", detail)
+    if statement.credit is not None and statement.pot is not None:
+        detail = (
+            f"You get {statement.payment or 0:,.2f}, and are said to have had "
+            f"{statement.paid_before or 0:,.2f} before. Check that against your earlier "
+            "statements. The rest depends on what the others were paid."
+        )
+        yield Finding("your payment", "taken-on-trust", detail)
     detail = "Draws of the right worth could still come from another model, or from fewer releases."
     yield Finding("the source of the draws", "taken-on-trust", detail)
     yield Finding("honest releases", "taken-on-trust", "Nothing shows that the others were honest.")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import eranos
-from eranos.cli import auditing, mediator, party, planning, trying
+from eranos.cli import auditing, federated, mediator, party, planning, trying
 from eranos.cli.output import complain
 from eranos.errors import EranosWarning, InputError
 
@@ -38,6 +38,7 @@ for command in (
     auditing.audit,
     auditing.verify,
     auditing.audit_privacy,
+    federated.value_run,
 ):
     app.command()(command)
 

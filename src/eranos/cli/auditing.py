@@ -1,6 +1,5 @@
 """The commands that check what others did. They exit with 1 if a check fails."""
 
-import io
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,9 +7,8 @@ from typer import Argument, Exit, Option
 
 import eranos
 from eranos.cli import options
-from eranos.cli.output import check_output, report
+from eranos.cli.output import check_output, report, save_plots
 from eranos.errors import InputError
-from eranos.files import write_bytes
 
 FAILED = 1
 
@@ -21,11 +19,19 @@ def audit(
         list[Path] | None,
         Option(metavar="FILE", help="A release from its party, or a folder of them. Repeatable."),
     ] = None,
+    previous: Annotated[
+        Path | None, Option(metavar="DIR", help="The last round's settlement, if there was one.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Replay a settlement, and check its fairness."""
+    if any(path.resolve().is_relative_to((folder / "audit").resolve()) for path in release or ()):
+        raise InputError("Those releases are the mediator's own copies. Get them from the parties.")
     _finish(
-        eranos.audit_settlement(folder, releases=options.releases(release), progress=True), as_json
+        eranos.audit_settlement(
+            folder, releases=options.releases(release), previous=previous, progress=True
+        ),
+        as_json,
     )
 
 
@@ -70,12 +76,7 @@ def audit_privacy(
         rng=seed, progress=True,
     )  # fmt: skip
     if output:
-        from matplotlib.figure import Figure
-
-        figure, stream = Figure(figsize=(6.5, 6.5), layout="constrained"), io.BytesIO()
-        found.plot(figure.subplots())
-        figure.savefig(stream, format=output.suffix[1:].lower())
-        write_bytes(output, stream.getvalue())
+        save_plots(output, [found.plot])
     _finish(found, as_json)
 
 

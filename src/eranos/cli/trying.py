@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import eranos
 from eranos.cli import options
-from eranos.cli.output import check_output, kind_of, report
+from eranos.cli.output import check_folder, report
 from eranos.cli.pairs import by_party, named, parsed, swept
 from eranos.errors import InputError
 
@@ -200,20 +200,13 @@ def _price(text: str) -> float:
 
 
 def _check_outputs(folder: Path, kind: str, table: str, inputs: Sequence[Path | None]) -> None:
-    """Before any work. Files with these names are replaced only if they are an earlier run's."""
+    """Before any work."""
     from eranos.report.writing import check_page
 
-    results = folder / f"{kind}.json"
-    check_output(results, kind, inputs)
-    check_output(folder / table, "table", inputs)
+    check_folder(folder, kind, [f"{kind}.json", table], inputs)
     check_page(folder / "report.html", kind)
     if kind == "plan":
         check_page(folder / "ethics.html", "ethics")
-    for path in (results, folder / table):
-        if path.exists() and not (results.exists() and kind_of(results) == kind):
-            raise InputError(f"{path} is not from an earlier {kind}, and would be lost. Change -o.")
-    if any((folder / name).exists() for name in ("settlement.json", "statement.json")):
-        raise InputError(f"{folder} is part of a settlement. Change -o.")
 
 
 def _finish(result: Any, output: Path | None, as_json: bool) -> None:

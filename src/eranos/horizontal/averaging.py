@@ -1,131 +1,55 @@
-"""Private federated averaging."""
+"""The loop of federated averaging, whatever the clients and the server do within it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
+from eranos.errors import EranosWarning, InputError
+from eranos.horizontal.rounds import Round
+from eranos.horizontal.rules import OWN
+from eranos.horizontal.run import Run
+from eranos.horizontal.schemes.base import Scheme
+from eranos.horizontal.states import Layout, Vector
 
-from eranos.arrays import Floats, frozen
-from eranos.devices import checked_device
-from eranos.display.text import quoted
-from eranos.errors import BudgetError, InputError
-from eranos.inference.networks.public import network_for
-from eranos.messages.release import Release, Update
-from eranos.party.examples import read_examples
-from eranos.party.statistics import DEFAULT_COHORT
-from eranos.party.updates import Run, events_for, round_epsilon
-from eranos.privacy.accounting import DP_SGD, checked_epsilon
-from eranos.privacy.book import Request
-from eranos.privacy.ledger import Ledger, preflight, read
-from eranos.study.encoding import Encoding
-from eranos.study.findings import warn
-from eranos.study.records import checked_name, digest
-from eranos.study.terms import Study, checked_study
-
-# Takes a party, the round from 0, the shared weights and the party's first update.
-Trainer = Callable[[str, int, Floats, Update | None], Release]
+# From a client, the round from 0 and the weights to start at, to its change and its weight.
+Client = Callable[[str, int, Vector], tuple[Vector, float]]
 
 
-@dataclass(frozen=True, eq=False)
-class Averaging:
-    """Every round's releases, for `settle`, and the shared weights before and after each round."""
-
-    releases: tuple[Release, ...]
-    weights: Floats
-
-
-def federated_averaging(
-    study: Study,
-    data: Mapping[str, Any],
-    *,
-    epsilon: float | Mapping[str, float],
-    ledgers: Mapping[str, Ledger],
-    cohort: str = DEFAULT_COHORT,
-    model: object = None,
-    device: str | None = None,
-    progress: bool = False,
-) -> Averaging:
-    """Train for the study's `training.rounds`, averaging the parties' updates after each.
-
-    `epsilon` is each party's total over all rounds. Every round is a release, charged to its
-    ledger before the others see it, so calling again resumes at no further cost. This process reads
-    every party's rows. `model` and `device` are as in `release`.
-    """
-    encoding = Encoding.of(checked_study(study))
-    network, cohort = network_for(encoding, model), checked_name(cohort, "cohort")
-    if not (isinstance(data, Mapping) and isinstance(ledgers, Mapping)):
-        raise InputError("Give data and ledgers as dicts, keyed by each party's name.")
-    epsilons = epsilon if isinstance(epsilon, Mapping) else dict.fromkeys(data, epsilon)
-    lacking = [n for n in data if n not in epsilons or not isinstance(ledgers.get(n), Ledger)]
-    if lacking or not data:
-        raise InputError(
-            f"Give some parties, each with an epsilon and a Ledger. Check [{quoted(lacking)}]."
-        )
-    if len({ledgers[name].path.resolve() for name in data}) < len(data):
-        raise InputError("Two parties share a ledger. Give each the ledger of its own people.")
-    checked_device(device)
-    runs, examples = {}, {}
-    for name in data:
-        total = checked_epsilon(epsilons[checked_name(name, "party")])
-        events = events_for(study, total, study.model.training.rounds)
-        runs[name] = [
-            Run(
-                study,
-                network,
-                ledgers[name],
-                Request(
-                    study.encoding_hash,
-                    name,
-                    cohort,
-                    index + 1,
-                    DP_SGD,
-                    round_epsilon(study, events, index, total),
-                ),
-                event,
+def averaged(
+    layout: Layout,
+    start: Vector,
+    selections: Iterable[Iterable[str]],
+    train: Client,
+    run: Run | None,
+    scheme: Scheme | None = None,
+    label_counts: Mapping[str, Any] | None = None,
+) -> Iterator[Vector]:
+    """The global weights after each round. The step is the `scheme`'s, or else the run's rule's."""
+    server = Run() if run is None else run
+    if not isinstance(server, Run):
+        raise InputError(f"The run is a {type(run).__name__}. Give a horizontal.Run.")
+    if len(server):
+        raise InputError("The run already has rounds. Give a new one.")
+    if scheme:
+        server._rule_name, server._rule = OWN, None
+    for index, names in enumerate(selections):
+        sent = {
+            name: train(name, index, scheme._start_of(name, start) if scheme else start)
+            for name in names
+        }
+        updates, weights = ({name: pair[part] for name, pair in sent.items()} for part in (0, 1))
+        made = Round.of(layout, server._rule_name, start, updates, weights, label_counts)  # type: ignore[arg-type]
+        if run is not None:
+            run._append(made)
+        sound = made.usable()
+        if made.names and not sound.names:
+            warnings.warn(
+                f"No update of round {index} is finite, so the model stays as it was. Lower the "
+                "learning rate.",
+                EranosWarning,
+                stacklevel=3,
             )
-            for index, event in enumerate(events)
-        ]
-        if _check_budget(runs[name]):
-            warn([f"{name}: rounds in the ledger are reused, even if its rows have changed."])
-    for name, rows in data.items():
-        examples[name], findings = read_examples(encoding, rows, network)
-        warn(f"{name}: {finding}" for finding in findings)
-
-    def train(name: str, index: int, start: Floats, first: Update | None) -> Release:
-        run = runs[name][index]
-        made = run.released(examples[name], start, first, device=device, progress=progress)
-        if made.update and made.update.start != digest(start.tolist()):
-            raise InputError(
-                f"The ledger of {name!r} holds round {index + 1} of a run with other parties or "
-                "epsilons. Resume with those, or train anew at another epsilon for this party."
-            )
-        return made
-
-    return averaged(list(data), study.model.training.rounds, network._start, train)
-
-
-def averaged(names: list[str], rounds: int, start: Floats, train: Trainer) -> Averaging:
-    """Updates are weighed by their noisy counts."""
-    releases: list[Release] = []
-    weights, firsts = [start], dict[str, Update]()
-    for index in range(rounds):
-        made = [train(name, index, weights[-1], firsts.get(name)) for name in names]
-        updates = [release.update for release in made if release.update]
-        firsts = firsts or dict(zip(names, updates, strict=True))
-        counts = [max(update.noisy_count, 1) for update in updates]
-        weights.append(weights[-1] + np.average([u.change for u in updates], 0, counts))
-        releases += made
-    return Averaging(tuple(releases), frozen(weights))
-
-
-def _check_budget(runs: list[Run]) -> bool:
-    """All rounds must fit before any party is charged. Returns whether some were made before."""
-    ledger, request = runs[0].ledger, runs[0].request
-    costs = [run.cost for run in runs if not preflight(ledger, run.request, run.cost)]
-    if costs and (after := read(ledger).spent(request.cohort, *costs)) > ledger.budget:
-        raise BudgetError(
-            f"All the rounds would take {request.party!r} to epsilon {after:.4g}, past its budget "
-            f"of {ledger.budget:g}. Nothing was charged. Choose a smaller epsilon."
+        start = start + (
+            scheme._stepped(sound) if scheme else server._step(sound.updates, sound.weights)
         )
-    return len(costs) < len(runs)
+        yield start

@@ -10,10 +10,12 @@ from eranos.arrays import Floats, applied
 from eranos.bayes.gaussian import Evidence, whitened
 from eranos.inference.feasibility import Constraints
 from eranos.inference.statistics import Cohort, is_silent
+from eranos.mediator.valuing import singly
 from eranos.messages.release import Update
 from eranos.messages.statement import Flag
 from eranos.privacy.noise import as_vector
 from eranos.study.encoding import Encoding
+from eranos.utilities.scoring import agreement
 
 Cohorts = Mapping[str, Mapping[str, Cohort]]
 
@@ -22,6 +24,8 @@ _FALSE_ALARM = 1e-3
 # Real parties differ more than a study expects. This many times its variance is still let pass.
 _LEEWAY = 2.0
 _MOST_SET_ASIDE = 10
+# In nats. An honest release's agreement is below -t at most once in exp(t).
+_LEAST_AGREEMENT = -5.0
 _DETAILS = {
     "impossible": (
         "No table gives these numbers with the noise and clipping that the release declares. "
@@ -50,7 +54,8 @@ def flags(
         for name, other in _alike(encoding, cohorts).items()
     ]
     found += [
-        Flag(party=name, kind="far", detail=_DETAILS["far"]) for name in _far(encoding, evidence)
+        Flag(party=name, kind="far", detail=_DETAILS["far"])
+        for name in dict.fromkeys([*_far(encoding, evidence), *_contrary(encoding, evidence)])
     ]
     return tuple(found)
 
@@ -112,6 +117,11 @@ def _near(names: Sequence[str], vectors: Floats, reach: Floats) -> dict[str, str
             if excess[row, nearest] < 0:
                 found[names[some[row]]] = names[nearest]
     return found
+
+
+def _contrary(encoding: Encoding, evidence: Mapping[str, Evidence]) -> list[str]:
+    scores = singly(agreement(evidence, prior=encoding.prior))
+    return [name for name, score in zip(evidence, scores, strict=True) if score < _LEAST_AGREEMENT]
 
 
 def _far(encoding: Encoding, evidence: Mapping[str, Evidence]) -> list[str]:

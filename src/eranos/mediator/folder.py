@@ -15,13 +15,13 @@ from pathlib import Path
 
 from eranos.errors import InputError
 from eranos.files import PathLike, explained, read_bytes, write_bytes
-from eranos.mediator.names import folder_name
 from eranos.mediator.paying import paid
 from eranos.mediator.rounds import Earlier
 from eranos.mediator.settlement import Settlement
 from eranos.messages.base import FORMAT
 from eranos.messages.interim import FILE_NAME as INTERIM
 from eranos.messages.interim import Interim
+from eranos.messages.names import folder_name
 from eranos.messages.release import Release
 from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.messages.reward import Reward
@@ -32,7 +32,7 @@ from eranos.study.findings import warn
 from eranos.study.records import digest
 from eranos.study.terms import Study
 
-SUMMARY, _COEFFICIENTS = "settlement.json", "coefficients.csv"
+SUMMARY, COEFFICIENTS = "settlement.json", "coefficients.csv"
 SECRET, STUDY = "audit/secret.json", "audit/study.toml"
 VALIDATION, NETWORK = "audit/validation.json", "audit/network.safetensors"
 
@@ -70,7 +70,7 @@ def save(settlement: Settlement, folder: PathLike) -> Settlement:
         for place in (root, *(party_folder(root, name) for name in settlement.rewards)):
             settlement.interim.save(place / INTERIM)
     if settlement.coefficients:
-        settlement.coefficients.save(root / _COEFFICIENTS)
+        settlement.coefficients.save(root / COEFFICIENTS)
     settlement._summary.save(root / SUMMARY)
     return settlement
 
@@ -136,7 +136,9 @@ def _check_history(root: Path, old: Summary, new: Summary) -> None:
 def _repaid(settlement: Settlement, pot: float | None, seed: str) -> Settlement:
     summary, releases = settlement._summary, settlement.releases
     earlier = Earlier.before(summary.parties)
-    return paid(settlement._appraised, releases, pot, seed, earlier, summary.cross_check)
+    return paid(
+        settlement._appraised, releases, pot, seed, earlier, summary.cross_check, summary.left_out
+    )
 
 
 def inputs_hash(
@@ -158,7 +160,7 @@ def _stored_seed(root: Path, inputs: str) -> str | None:
             f"{root} holds a settlement of another study, other releases or other validation rows. "
             "Choose a new folder, so that the old record is kept."
         )
-    for name in (SUMMARY, _COEFFICIENTS, INTERIM, STUDY, "parties"):
+    for name in (SUMMARY, COEFFICIENTS, INTERIM, STUDY, "parties"):
         if (root / name).exists():
             raise InputError(
                 f"{root / name} exists and would be overwritten, but {root / SECRET} is not there "

@@ -15,10 +15,10 @@ from eranos.mediator.appraisal import Appraisal, by_party
 from eranos.mediator.checks import party_checks, settlement_checks
 from eranos.mediator.comparison import agreement
 from eranos.mediator.earning import Belief, earned
-from eranos.mediator.names import folder_name
 from eranos.mediator.settlement import Settlement
 from eranos.mediator.validating import side_scores
 from eranos.messages.base import FORMAT
+from eranos.messages.names import folder_name
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
 from eranos.messages.statement import Account, Estimate, FiledAccount, Statement, Summary, Tier
@@ -32,6 +32,7 @@ def paid(
     seed: str,
     earlier: rounds.Earlier | None = None,
     tiers: tuple[Tier, ...] | None = None,
+    left_out: tuple[str, ...] | None = None,
 ) -> Settlement:
     """The same arguments give the same settlement."""
     study, names = appraisal.encoding.study, appraisal.values.players
@@ -52,6 +53,7 @@ def paid(
     worth = {name: nats for name, (_, nats) in beliefs.items()}
     accounts = _accounts(appraisal, parties, worth, pot, earlier)
     statements, summary = _written_up(appraisal, releases, accounts, pot, tiers)
+    summary = summary.model_copy(update={"left_out": left_out})
     interim = rounds.interim(appraisal.encoding, releases)
     return Settlement(
         study,

@@ -1,6 +1,6 @@
 """What one round's settlement takes over from the one before, and hands to the next."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -47,8 +47,7 @@ def joined(old: Sequence[Release], new: Sequence[Release]) -> list[Release]:
     return [*old, *(release for release in new if release.to_bytes() not in known)]
 
 
-def left_out(releases: Sequence[Release], names: Iterable[str]) -> list[Release]:
-    names = [names] if isinstance(names, str) else list(names)
+def left_out(releases: Sequence[Release], names: Sequence[str]) -> list[Release]:
     parties = dict.fromkeys(release.party for release in releases)
     if unknown := [name for name in names if name not in parties]:
         raise InputError(

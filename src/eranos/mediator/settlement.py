@@ -10,7 +10,7 @@ import numpy as np
 
 from eranos.display import plots
 from eranos.display.result import Result, View
-from eranos.display.text import counted
+from eranos.display.text import counted, listed
 from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.games import Values
@@ -136,6 +136,7 @@ class Settlement(Result):
         figures = ["alone", "value", *["stderr"] * (summary.method != "exact")]
         figures += ["credit"] * (summary.parties[0].credit is not None)
         figures += ["share", "target_value", "reward_value"]
+        figures += ["agreement"] * (len(summary.parties) > 1)
         figures += ["validation"] * (summary.utility != "validation" and bool(self._validation))
         figures += ["payment"] * (summary.pot is not None)
         formats = {**dict.fromkeys(figures, ".3f"), "share": ".1%", "payment": ",.2f"}
@@ -166,12 +167,15 @@ def method_notes(summary: Summary) -> Iterator[str]:
     if summary.valuation != "shapley":
         subsidy = "" if summary.subsidy is None else f", with a subsidy of {summary.subsidy:.4g}"
         yield f"The valuation is {summary.valuation}{subsidy}."
+    if summary.left_out:
+        yield f"The mediator left out {listed(summary.left_out)}."
     if summary.method != "exact":
         yield f"The values are estimated from {summary.evaluations or 0:,} coalitions."
     if summary.rho is not None:
         yield (
-            f"Rho is {summary.rho:.3g}. The rule leaves no party worse off than alone up to "
-            f"{summary.rational_rho:.3g}, and no group up to {summary.stable_rho:.3g}."
+            f"Rho is {summary.rho:.3g}. The rule leaves no party with a positive value worse off "
+            f"than alone up to {summary.rational_rho:.3g}, and no group up to "
+            f"{summary.stable_rho:.3g}."
         )
     if summary.diagnostics:
         yield f"The sampler at its worst had {_diagnosed(summary.diagnostics)}."

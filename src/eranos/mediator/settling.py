@@ -64,6 +64,7 @@ def settle(
         previous = _last_round(previous, study)
         releases = joined(previous.releases, releases)
         earlier = Earlier.after(previous._summary.parties)
+    without = (without,) if isinstance(without, str) else tuple(without)
     releases = left_out(releases, without)
     if previous is not None and releases == list(previous.releases):
         raise InputError(
@@ -84,7 +85,7 @@ def settle(
         encoding, releases, model, reader=reader, validation=rows, progress=progress
     )
     tiers = compared(appraisal) if cross_check else None
-    settlement = paid(appraisal, releases, pot, seed.hex(), earlier, tiers)
+    settlement = paid(appraisal, releases, pot, seed.hex(), earlier, tiers, without or None)
     failed = (check for check in settlement._summary.checks if check.status == "failed")
     warn([*appraisal.doubts, *(c.detail for c in failed if c.name in (SAMPLER, AGREEMENT))])
     return settlement

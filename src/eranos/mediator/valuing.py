@@ -11,6 +11,7 @@ from eranos import games
 from eranos.arrays import Floats
 from eranos.errors import InputError
 from eranos.games import Game, Values, weights
+from eranos.games.foreign import as_values
 from eranos.games.summed import Summed
 from eranos.study.terms import Rewards, Valuation
 
@@ -81,18 +82,7 @@ def _roughly(game: Game, terms: Rewards) -> dict[str, Any]:
 
 def _own(game: Game, valuation: Callable[..., Any], seed: int) -> Values:
     seeded = "rng" in inspect.signature(valuation).parameters
-    found = valuation(game, rng=seed) if seeded else valuation(game)
-    try:
-        listed = [found[name] for name in game.players] if hasattr(found, "keys") else found
-        figures = np.asarray(listed, dtype=np.float64)
-    except (KeyError, TypeError, ValueError):
-        figures = np.zeros(0)
-    if figures.shape != (len(game.players),) or not np.isfinite(figures).all():
-        raise InputError(
-            f"The valuation returned a {type(found).__name__} that is not a finite number for each "
-            f"of {len(game.players)} players. Return Values, a dict by name, or an array."
-        )
-    return Values(game.players, figures, 0 * figures, 0, exact=True, method="own")
+    return as_values(game, valuation(game, rng=seed) if seeded else valuation(game))
 
 
 def _keys(terms: Rewards, count: int) -> dict[str, Any]:

@@ -155,6 +155,11 @@ def summary(
             "There are too many coalitions to score them all, so that value is an estimate, with "
             f"a standard error of {own.stderr:.2g} nats. This is apart from the privacy noise."
         )
+    if own.agreement is not None:
+        scored = (
+            "" if own.validation is None else f", and the mediator's rows by {own.validation:.3g}"
+        )
+        yield f"Your release changes the others' log likelihood by {own.agreement:.3g}{scored}."
     if own.credit is not None:
         yield (
             f"Those figures cover every round so far. This round credits you with {own.credit:.3g} "
@@ -219,7 +224,7 @@ def _terms(appraisal: Appraisal) -> Iterator[str]:
 
 def luck(low: float, high: float) -> str:
     return (
-        f"The privacy noise is a matter of luck. Nine draws of it in ten would put your share "
+        "The privacy noise is a matter of luck. Averaged over it, your share would probably lie "
         f"between {low:.1%} and {high:.1%}."
     )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from eranos.files import write_bytes
 from eranos.messages.interim import Interim
+from eranos.messages.payout import ClientStatement
 from eranos.messages.release import Release
 from eranos.messages.reward import Reward
 from eranos.messages.statement import Secret, Statement, Summary
@@ -22,6 +23,7 @@ _FORMATS: dict[str, type[Record]] = {
     "settlement": Summary,
     "secret": Secret,
     "validation": Validation,
+    "client-statement": ClientStatement,
 }
 
 

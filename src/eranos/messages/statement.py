@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from eranos.display.text import paragraph
 from eranos.messages.base import WHERE_USED, Hash, Message, PrivacyLabel
 from eranos.study.records import Count, Name, Record
@@ -100,7 +102,7 @@ class _Accounts(Message):
     utility: str
     valuation: str = "shapley"
     total: float
-    pot: float | None
+    pot: Annotated[float, Field(ge=0)] | None
     amendments: tuple[str, ...]
     checks: tuple[Check, ...]
     own_prior: Annotated[Hash | None, WHERE_USED] = None
@@ -114,7 +116,7 @@ class _Accounts(Message):
 class Statement(Account, _Accounts):
     """What one party is told. `top_value` is the largest value of any party.
 
-    Nine in ten draws of everyone's privacy noise would put the share between its `p05` and `p95`.
+    `share_p05` to `share_p95` is how far the privacy noise moves the share, centered on this one.
     """
 
     kind: Literal["statement"]
@@ -144,10 +146,12 @@ class Summary(_Accounts):
     Up to `rational_rho` the rule leaves no party worse off than alone, and up to `stable_rho` no
     group gains by leaving. `method` and `evaluations` say how the values were computed. `subsidy`
     is that of the least core or the nucleolus. `version` is that of the eranos that settled.
+    `left_out` are the parties that were openly excluded.
     """
 
     kind: Literal["settlement"]
-    parties: tuple[FiledAccount, ...]
+    parties: Annotated[tuple[FiledAccount, ...], Field(min_length=1)]
+    left_out: Annotated[tuple[Name, ...] | None, WHERE_USED] = None
     notes: tuple[str, ...]
     flags: tuple[Flag, ...] = ()
     version: Annotated[str | None, WHERE_USED] = None

@@ -45,7 +45,7 @@ def decision(settlement: Settlement) -> str:
 
 def settlement_sections(settlement: Settlement) -> list[Section]:
     summary, rows = settlement._summary, [dict(one) for one in settlement.statements.values()]
-    shares = "Each share, and where nine draws of the privacy noise in ten would put it."
+    shares = "Each share, with a 90% range for how far the privacy noise moves it."
     shares = shares if rows[0]["share_p05"] is not None else "Each party's share."
     smaller = (
         "The rings are what was settled. The lines show the values had everyone chosen a smaller "

@@ -6,8 +6,8 @@ from pathlib import Path
 from eranos.errors import InputError
 from eranos.files import PathLike, read_bytes, write_bytes
 from eranos.mediator.folder import SUMMARY
-from eranos.mediator.names import folder_name
 from eranos.mediator.settlement import Settlement
+from eranos.messages.names import folder_name
 from eranos.messages.statement import Summary
 from eranos.report.ethics import ethics_page
 from eranos.report.pages import Page

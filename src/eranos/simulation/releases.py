@@ -23,7 +23,7 @@ from eranos.study.rows import Rows, gathered
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
-    from eranos.horizontal.averaging import Averaging
+    from eranos.horizontal.releasing import Averaging
     from eranos.inference.networks.network import Network
 
 
@@ -116,7 +116,7 @@ def simulated_updates(
     network: "Network",
 ) -> "Averaging":
     """By DP-SGD, in the study's rounds of federated averaging."""
-    from eranos.horizontal.averaging import averaged
+    from eranos.horizontal.releasing import released
     from eranos.party.examples import Examples
     from eranos.party.training import trained
     from eranos.party.updates import events_for, round_epsilon
@@ -146,4 +146,4 @@ def simulated_updates(
             )
         )
 
-    return averaged(list(parties), rounds, network._start, train)
+    return released(list(parties), rounds, network, train)

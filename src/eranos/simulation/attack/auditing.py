@@ -98,7 +98,10 @@ def audit_privacy(
         found = _statistics(study, epsilon, mechanism, runs, entropy, progress)
         if mechanism and not gaussian:
             claim = partial(attacks.allowed_power, epsilon, delta)
-    checks = (_calibration(claim, epsilon, delta), *(_finding(one, claim) for one in found))
+    checks = (
+        _calibration(claim, epsilon, delta),
+        *(_finding(one, claim, gaussian or not mechanism) for one in found),
+    )
     what = "a mechanism of your own" if mechanism else f"the {method} release"
     subject = (
         f"Privacy audit of {what} for {study.name!r}, at epsilon {epsilon:g} and delta {delta:g}"
@@ -161,23 +164,29 @@ def _trainings(
 
 def _calibration(claim: Claim, epsilon: float, delta: float) -> Finding:
     """A curve that was itself computed for too little noise would excuse too little noise."""
-    wrong: Floats = np.geomspace(1e-3 * delta, 1, 2000)
-    excess = float(np.max(claim(wrong) - np.exp(min(epsilon, 500)) * wrong))
+    ratio = np.exp(min(epsilon, 500))
+    wrong: Floats = np.geomspace(1e-3 * delta / ratio, 1, 20_000)
+    excess = max(float(np.max(claim(wrong) - ratio * wrong)), 0)
     # The numerical curve of DP-SGD is rounded to a grid, and is no bound.
     held = excess <= 1.1 * delta + 1e-12
     detail = f"At epsilon {epsilon:g} the claimed curve has delta {excess:.3g} of {delta:g}."
     return Finding("calibration", "held" if held else "failed", detail)
 
 
-def _finding(attack: Attack, claim: Claim) -> Finding:
-    margin, middle = (
-        attack.margin(claim),
-        float(ndtri(claim(np.array([0.5]))[0].clip(max=1 - 1e-16))),
-    )
-    verdict = "stayed within the claimed curve" if margin >= 0 else "beat the claimed curve"
+def _finding(attack: Attack, claim: Claim, gaussian: bool) -> Finding:
+    room, runs = attack.room(claim), f"{attack.runs:,} runs of each table"
+    if not attack.can_refute(claim):
+        detail = f"Even a perfect attacker could not refute so loose a claim in {runs}."
+        return Finding(attack.name, "not-applicable", f"{detail} Use more, or a smaller epsilon.")
+    held = room.min() >= 0
+    at = int(abs(attack.wrong - 0.45).argmin() if held else room.argmin())
     detail = (
-        f"Over {attack.runs:,} runs of each table, the attacker {verdict}. It showed a separation "
-        f"of at least {attack.separation:.3f} standard deviations, where about {middle:.3f} is "
-        "allowed."
+        f"Over {runs}, the attacker {'stayed within' if held else 'beat'} the claimed curve. "
+        f"Naming {attack.wrong[at]:.2%} of outsiders, it found {attack.found[at]:.2%} of members, "
+        f"where the claim allows {claim(attack.wrong)[at]:.2%} but for chance."
     )
-    return Finding(attack.name, "held" if margin >= 0 else "failed", detail, margin)
+    if gaussian and held:
+        allowed = float(ndtri(claim(np.array([0.5]))[0].clip(max=1 - 1e-16)))
+        shortfall = attack.blur / (allowed + attack.blur)
+        detail += f" At best, so many runs show noise that is {shortfall:.0%} too small."
+    return Finding(attack.name, "held" if held else "failed", detail, float(room.min()))

@@ -25,6 +25,7 @@ class Attack:
 
     name: str
     runs: int
+    risk: float
     wrong: Floats
     found: Floats
     wrong_high: Floats
@@ -40,11 +41,20 @@ class Attack:
         def low(counts: Floats) -> Floats:
             return np.where(counts > 0, betaincinv(counts.clip(1), runs - counts + 1, risk), 0)
 
-        return cls(name, runs, wrong / runs, found / runs, 1 - low(runs - wrong), low(found))
+        return cls(name, runs, risk, wrong / runs, found / runs, 1 - low(runs - wrong), low(found))
 
-    def margin(self, claim: Claim) -> float:
-        """The least room under the claimed curve. Below 0, the claim is refuted."""
-        return float(np.min(claim(self.wrong_high) - self.found_low))
+    def room(self, claim: Claim) -> Floats:
+        """Under the claimed curve, at each threshold. Below 0, the claim is refuted."""
+        return claim(self.wrong_high) - self.found_low
+
+    def can_refute(self, claim: Claim) -> bool:
+        surest = self.risk ** (1 / self.runs)
+        return bool(claim(np.array([1 - surest]))[0] < surest)
+
+    @property
+    def blur(self) -> float:
+        """How much separation the two bounds give away, at a threshold in the middle."""
+        return float(-2 * ndtri(self.risk) * np.sqrt(np.pi / 2 / self.runs))
 
     @property
     def separation(self) -> float:

@@ -1,0 +1,83 @@
+"""How often `screen` finds each kind of bad client, and flags an honest one.
+
+    python benchmarks/screening.py [SEEDS]
+
+Each run has ten clients, of whom one is bad from the start, and the server averages what it sends.
+"""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from eranos import horizontal
+from federations import Tampering, federation, network
+
+KINDS = (
+    "zero",
+    "random",
+    "echo",
+    "noisy echo",
+    "sign flip",
+    "scaled",
+    "copy",
+    "noisy copy",
+    "non-finite",
+)
+CLIENTS, ROUNDS = 10, 8
+
+
+def tamper(kind: str, bad: int, rng: np.random.Generator):
+    def attack(updates: np.ndarray, last: np.ndarray) -> None:
+        own, other = updates[bad], updates[bad - 1]
+        noise = rng.normal(size=own.shape) / np.sqrt(own.size)
+        size = np.linalg.norm
+        updates[bad] = {
+            "none": own,
+            "zero": 0,
+            "random": size(own) * noise,
+            "echo": last if last.any() else size(own) * noise,
+            "noisy echo": last + (0.5 * size(last) or size(own)) * noise,
+            "sign flip": -own,
+            "scaled": 10 * own,
+            "copy": other,
+            "noisy copy": other + 0.2 * size(other) * noise,
+            "non-finite": np.where(np.arange(own.size) == 7, np.nan, own),
+        }[kind]
+
+    return attack
+
+
+def screened(kind: str, setting: str, seed: int, source: str = "digits", **options) -> dict:
+    """The client that is copied counts as honest, though nothing can tell it from its copy."""
+    clients, (x, _) = federation(setting, CLIENTS, seed, source)
+    rng = np.random.default_rng(seed)
+    bad = int(rng.integers(CLIENTS))
+    server = Tampering(tamper(kind, bad, rng))
+    model = network(x.shape[1], seed=seed)
+    horizontal.fedavg(model, clients, rounds=ROUNDS, scheme=server, rng=seed, **options)
+    found = horizontal.screen(server.run)
+    honest = found if kind == "none" else found.drop(f"c{bad}")
+    caught = np.nan if kind == "none" else found.flagged.iloc[bad]
+    return {
+        "kind": kind,
+        "found": caught,
+        "false": honest.flagged.mean(),
+    }
+
+
+def rates(setting: str, seeds: Sequence[int], kinds: Sequence[str] = KINDS, **options) -> pd.Series:
+    rows = pd.DataFrame(screened(k, setting, s, **options) for k in ("none", *kinds) for s in seeds)
+    found = rows.dropna().groupby("kind", sort=False).found.mean()
+    return pd.concat([found, pd.Series({"honest": rows["false"].mean()})]).astype(float)
+
+
+if __name__ == "__main__":
+    seeds = range(100, 100 + (int(sys.argv[1]) if sys.argv[1:] else 20))
+    columns = {one: rates(one, seeds) for one in ("iid", "sizes", "label skew", "label noise")}
+    columns["MNIST, label skew"] = rates("label skew", seeds, source="mnist")
+    for epsilon in (1, 3, 8):
+        kinds = [kind for kind in KINDS if kind != "non-finite"]
+        columns[f"epsilon {epsilon}"] = rates("iid", seeds, kinds, epsilon=epsilon, batch_size=48)
+    print(pd.DataFrame(columns).round(3).to_string())

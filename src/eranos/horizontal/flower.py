@@ -1,0 +1,96 @@
+"""Record a run from inside Flower. Needs `pip install "eranos[flower]"`."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from eranos.errors import EranosWarning, InputError
+from eranos.horizontal.run import Run, finite_start
+from eranos.horizontal.states import Layout
+from eranos.study.records import checked_name
+
+try:
+    from flwr.serverapp.strategy import Strategy
+except ImportError:
+    raise InputError('Flower is not installed. Run: pip install "eranos[flower]"') from None
+
+
+class Recording(Strategy):  # type: ignore[misc]
+    """Any Flower strategy, with each round of training observed by a `Run`.
+
+    Node ids change between runs, so each client should put its name under `name_key` in a
+    ConfigRecord of its reply. Its weight is `weight_key` in a MetricRecord: by default the one that
+    the strategy averages by. A reply that cannot be recorded is passed on with a warning, and
+    training is never changed. Secure aggregation hides the updates that this needs.
+    """
+
+    def __init__(
+        self,
+        strategy: Any,
+        run: Run | None = None,
+        *,
+        name_key: str = "name",
+        weight_key: str | None = None,
+    ) -> None:
+        if not isinstance(strategy, Strategy):
+            raise InputError("Give a strategy from flwr.serverapp.strategy, such as FedAvg().")
+        self.strategy, self.run, self._name_key = strategy, Run() if run is None else run, name_key
+        inner = getattr(strategy, "strategy", strategy)  # inside a wrapper for privacy
+        self._weight_key = weight_key or getattr(inner, "weighted_by_key", "num-examples")
+        self._start: dict[str, Any] = {}
+
+    def configure_train(self, server_round: int, arrays: Any, config: Any, grid: Any) -> Any:
+        self._start = _state(arrays)
+        return self.strategy.configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Any]) -> Any:
+        replies = list(replies)
+        # First, since a strategy may change the replies in place.
+        try:
+            self._observe(server_round, [one for one in replies if not one.has_error()])
+        except InputError as error:
+            _warn(f"Flower's round {server_round} was not recorded. {error}")
+        return self.strategy.aggregate_train(server_round, replies)
+
+    def configure_evaluate(self, server_round: int, arrays: Any, config: Any, grid: Any) -> Any:
+        return self.strategy.configure_evaluate(server_round, arrays, config, grid)
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Any]) -> Any:
+        return self.strategy.aggregate_evaluate(server_round, replies)
+
+    def summary(self) -> None:
+        self.strategy.summary()
+
+    def _observe(self, server_round: int, replies: list[Any]) -> None:
+        layout, states, weights = Layout.of(self._start), dict[str, Any](), {}
+        finite_start(layout, self._start)
+        for reply in replies:
+            content, node = reply.content, f"node {reply.metadata.src_node_id}"
+            try:
+                name = checked_name(
+                    str(_found(content.config_records, self._name_key, node)), "client"
+                )
+                state = _state(next(iter(content.array_records.values()), {}))
+                layout.flattened(state, f"The state of {name!r}")
+                weight = _found(content.metric_records, self._weight_key, 1)
+                if name in states or not (isinstance(weight, int | float) and 0 <= weight < 1e300):
+                    raise InputError(
+                        f"The name {name!r} is taken, or its weight is no count. Mend that client."
+                    )
+            except InputError as error:
+                _warn(f"The reply of {node} in round {server_round} was not recorded. {error}")
+            else:
+                states[name], weights[name] = state, weight
+        self.run.observe(self._start, dict(sorted(states.items())), weights)
+
+
+def _state(arrays: Any) -> dict[str, Any]:
+    return {key: array.numpy() for key, array in arrays.items()}
+
+
+def _found(records: Any, key: str, default: object) -> Any:
+    return next((record[key] for record in records.values() if key in record), default)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, EranosWarning, stacklevel=3)

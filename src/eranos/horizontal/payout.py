@@ -1,0 +1,167 @@
+"""Screen a run, value it, and turn the values into payments and statements."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eranos import horizontal
+from eranos.arrays import Rng
+from eranos.display.export import view_csv
+from eranos.display.result import Result, View
+from eranos.display.text import counted, quoted
+from eranos.errors import InputError
+from eranos.files import PathLike, write_bytes
+from eranos.games import money
+from eranos.horizontal.results import RunValues
+from eranos.horizontal.run import Run, Window, window
+from eranos.messages.base import FORMAT
+from eranos.messages.names import folder_name
+from eranos.messages.payout import ClientStatement
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from eranos.horizontal.validation import Validation
+
+_COUNTED = ("quantity", "variety", "rounds-joined")
+_SCORED = ("fedsv", "one-round", "multi-round", "leave-one-out", "gtg-shapley", "comfedsv")
+METHODS = (*_SCORED, "cgsv", "cosine", *_COUNTED)
+RESULTS = "values.json"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Payout(Result):
+    """Each client's value, share, payment and flag. It is not private."""
+
+    values: RunValues
+    rounds: Sequence[int]
+    pot: float | None
+    clients: Sequence[Mapping[str, Any]]
+    privacy: str = "none"
+
+    @property
+    def statements(self) -> dict[str, ClientStatement]:
+        parts, nothing = self.values._parts, 0 * self.values.values
+        shared: dict[str, Any] = {"kind": "client statement", "format": FORMAT, "privacy": "none"}
+        shared |= {"method": self.values.method, "rounds": self.rounds, "pot": self.pot}
+        return {
+            own["name"]: ClientStatement(
+                client_count=len(self.clients),
+                by_round=tuple(parts.get(i, nothing)[place] for i in self.rounds)
+                if parts
+                else None,
+                summary=tuple(self._summary(own)),
+                **shared,
+                **{key: figure for key, figure in own.items() if key != "reason"},
+            )
+            for place, own in enumerate(self.clients)
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        head = {"kind": "payout", "format": FORMAT, "privacy": self.privacy}
+        head |= {"method": self.values.method, "rounds": list(self.rounds), "pot": self.pot}
+        return head | {"notes": list(self.values.notes), "parties": list(self.clients)}
+
+    def save(self, folder: PathLike) -> None:
+        """Write values.json and values.csv, and a statement for each client under clients/."""
+        root, statements = Path(folder), self.statements
+        paths = {n: root / "clients" / folder_name(n) / "statement.json" for n in statements}
+        if stale := sorted(set(root.glob("clients/*/statement.json")) - set(paths.values())):
+            raise InputError(
+                f"{stale[0]} is for a client that is not in this run, and would pass for a part "
+                "of this payout. Use another folder."
+            )
+        for name, statement in statements.items():
+            statement.save(paths[name])
+        write_bytes(root / "values.csv", view_csv(View("", list(self.clients[0]), self.clients)))
+        write_bytes(root / RESULTS, json.dumps(self.to_dict(), indent=1).encode())
+
+    def plot(self, ax: "Axes | None" = None, *, kind: str = "values") -> "Axes":
+        """Draw a bar for each client, or with "rounds" its running total."""
+        return self.values.plot(ax, kind=kind)
+
+    def _summary(self, own: Mapping[str, Any]) -> Iterator[str]:
+        valued = counted(len(self.rounds), "round")
+        yield f"{own['name']} took part in {own['rounds_joined']:,} of the {valued} valued."
+        yield f"By {self.values.method}, your value is {own['value']:.4g}."
+        yield f"That makes your share {own['share']:.1%}."
+        if own["value"] < 0:
+            yield "A negative value counts as 0."
+        if self.pot is not None:
+            yield f"Your part of the pot of {self.pot:,.2f} is {own['payment']:,.2f}."
+        if own["flagged"]:
+            # The rest of a reason may name another client.
+            kinds = ", ".join(one.partition(":")[0] for one in own["reason"].split("; "))
+            outcome = "They were left out." if own["left_out"] else "That changed no figure."
+            yield f"Your updates were flagged ({kinds}), which is no proof of a fault. {outcome}"
+
+    def _view(self) -> View:
+        whole = self.values._view()
+        columns = ["name", "rounds_joined", "value", *["stderr"] * (not self.values.exact), "share"]
+        columns += ["payment"] * (self.pot is not None)
+        flags = [
+            f"{'Left out' if own['left_out'] else 'Flagged'}: {own['name']} ({own['reason']})."
+            for own in self.clients
+            if own["flagged"]
+        ]
+        formats = {"share": ".1%", "payment": ",.2f"}
+        return View(whole.title, columns, self.clients, [*flags, *whole.notes], formats)
+
+
+def value_run(
+    run: Run | PathLike,
+    validation: "Validation | None" = None,
+    *,
+    method: str | None = None,
+    rounds: Window = None,
+    without_flagged: bool = False,
+    pot: money.Amount | None = None,
+    rng: Rng = 0,
+    progress: bool = False,
+) -> Payout:
+    """Screen and value a run, or the folder of one, and split a `pot` by the shares.
+
+    `method` is one of this package's, such as "gtg-shapley", or "cosine". It is "fedsv" with a
+    `validation` and "cgsv" without. A client that is left out, or absent from the `rounds`, gets
+    nothing.
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    chosen, method = window(run, rounds), method or ("cgsv" if validation is None else "fedsv")
+    if method not in METHODS:
+        raise InputError(f"There is no method {method!r}. Use {quoted(METHODS, limit=20)}.")
+    if method in _SCORED and validation is None:
+        raise InputError(
+            f"The method {method!r} needs a model and rows. Give --validation (validation=)."
+        )
+    amount = None if pot is None else money.cents_in(pot) / 100
+    flags = horizontal.screen(run, rounds=chosen)
+    without = list(flags.index[flags.flagged & without_flagged])
+    function = (
+        partial(horizontal.cgsv, exact=False)
+        if method == "cosine"
+        else getattr(horizontal, method.replace("-", "_"))
+    )
+    options: dict[str, Any] = {} if method in _COUNTED else {"rng": rng, "progress": progress}
+    values = function(
+        run, *[validation] * (method in _SCORED), rounds=chosen, without=without, **options
+    )
+    joined = {n: sum(n in run._headers[index].names for index in chosen) for n in run.clients}
+    credit = {name: max(values[name], 0) for name in run.clients}
+    if not any(credit.values()):
+        raise InputError(
+            f"By {values.method} no client has a positive value in those rounds, so there are no "
+            "shares. Check the validation, or choose other rounds or another method."
+        )
+    payments = {} if amount is None else money.split(amount, credit)
+    clients = [
+        {"name": name, "rounds_joined": joined[name], "value": values[name], "stderr": error}
+        | {"share": credit[name] / sum(credit.values())}
+        | {"payment": float(payments[name]) if payments else None}
+        | {"flagged": bool(flags.flagged[name]), "left_out": name in without}
+        | {"reason": flags.reason[name]}
+        for name, error in zip(run.clients, values.stderr.tolist(), strict=True)
+    ]
+    return Payout(values, chosen, amount, clients)

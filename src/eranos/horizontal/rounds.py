@@ -1,0 +1,162 @@
+"""One round of a federated run, and its file."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from eranos.arrays import Floats
+from eranos.display.text import folded, quoted
+from eranos.errors import InputError
+from eranos.files import explained, write_bytes
+from eranos.horizontal.states import Layout, Vector
+from eranos.study.records import checked_name
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Header:
+    """All but a round's vectors. `broken` sent NaN or infinity."""
+
+    layout: Layout
+    rule: str
+    names: tuple[str, ...]
+    weights: tuple[float, ...]
+    broken: tuple[str, ...]
+    label_counts: Mapping[str, tuple[float, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """`start` is the global model before it, and `updates` has each client's change in a row."""
+
+    header: Header
+    start: Vector
+    updates: Vector
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        rule: str,
+        start: Vector,
+        updates: Mapping[str, Vector],
+        weights: Mapping[str, Any] | None,
+        label_counts: Mapping[str, Any] | None = None,
+    ) -> "Round":
+        names = checked_names(updates)
+        if not isinstance(label_counts, Mapping | None):
+            raise InputError("Give the label counts as a dict, by client.")
+        rows = np.array(list(updates.values()), layout.dtype).reshape(len(names), layout.size)
+        broken = tuple(n for n, row in zip(names, rows, strict=True) if not np.isfinite(row).all())
+        counts = {n: _counts(n, some) for n, some in (label_counts or {}).items() if n in names}
+        return cls(
+            Header(layout, rule, names, _weights(names, weights), broken, counts), start, rows
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.header.names
+
+    @property
+    def weights(self) -> Floats:
+        return np.array(self.header.weights, dtype=np.float64)
+
+    def usable(self, without: Collection[str] = ()) -> "Round":
+        """Without those clients, or any whose update is not finite."""
+        kept = [name not in without and name not in self.header.broken for name in self.names]
+        if all(kept):
+            return self
+        names = tuple(name for name, keep in zip(self.names, kept, strict=True) if keep)
+        header = replace(self.header, names=names, weights=tuple(self.weights[kept]), broken=())
+        return Round(header, self.start, self.updates[kept])
+
+    def save(self, path: Path) -> None:
+        # One key, since the order of several would change the bytes from save to save.
+        text = json.dumps(
+            {"kind": "round", "format": FORMAT, **asdict(self.header)}, sort_keys=True
+        )
+        vectors = {"start": self.start, "updates": self.updates}
+        contiguous = {key: np.ascontiguousarray(vector) for key, vector in vectors.items()}
+        write_bytes(path, save(contiguous, {"eranos": text}), secret=True)
+
+    @classmethod
+    def load(cls, path: Path, header: Header) -> "Round":
+        with explained(path, "read"), safe_open(path, "numpy") as file:
+            return cls(header, file.get_tensor("start"), file.get_tensor("updates"))
+
+
+def checked_names(given: Collection[str]) -> tuple[str, ...]:
+    if odd := [name for name in given if not isinstance(name, str)]:
+        raise InputError(f"A client is named {odd[0]!r:.40}, which is not text. Use str(name).")
+    names = tuple(checked_name(name, "client") for name in given)
+    if len(set(map(folded, names))) < len(names):
+        raise InputError(f"Two of {quoted(names)} differ only in case. Name them apart.")
+    return names
+
+
+def header_of(path: Path) -> Header:
+    try:
+        with explained(path, "read"), safe_open(path, "numpy") as file:
+            fields = json.loads(file.metadata()["eranos"])
+            shapes = [file.get_slice(key).get_shape() for key in ("start", "updates")]
+        if (newer := fields["format"] > FORMAT) is False:
+            header = _header(fields)
+            size, count = header.layout.size, len(header.weights)
+            if shapes == [[size], [count, size]] and count == len(header.names):
+                return header
+    except (KeyError, SafetensorError, TypeError, json.JSONDecodeError):
+        newer = False
+    if newer:
+        raise InputError(f"{path} has a format later than {FORMAT}. Upgrade eranos.")
+    raise InputError(
+        f"{path} is cut short, damaged or not a round. Restore it, or remove it and the later ones."
+    )
+
+
+def _header(fields: Mapping[str, Any]) -> Header:
+    given = fields["layout"]
+    shapes, tied = (tuple(map(tuple, given[key])) for key in ("shapes", "tied"))
+    layout = Layout(tuple(given["keys"]), shapes, tied, given["dtype"], given["rounding"])
+    names, weights, broken = (tuple(fields[key]) for key in ("names", "weights", "broken"))
+    counts = {name: tuple(some) for name, some in fields["label_counts"].items()}
+    return Header(layout, fields["rule"], names, weights, broken, counts)
+
+
+def _weights(names: tuple[str, ...], given: Mapping[str, Any] | None) -> tuple[float, ...]:
+    if given is None:
+        return (1.0,) * len(names)
+    if not hasattr(given, "keys"):
+        raise InputError("Give the weights as a dict, by client.")
+    weights = []
+    for name in names:
+        weight = given.get(name)
+        weight = weight.item() if getattr(weight, "ndim", None) == 0 else weight  # type: ignore[union-attr]
+        if not (isinstance(weight, Real) and 0 <= float(weight) < 1e300):
+            raise InputError(
+                f"The weight of {name!r} is {weight!r:.40}. Give its number of rows, or any finite "
+                "number from 0 up."
+            )
+        weights.append(float(weight))
+    if names and not any(weights):
+        raise InputError("Every client's weight is 0. Give their numbers of rows, or no weights.")
+    return tuple(weights)
+
+
+def _counts(name: str, given: Any) -> tuple[float, ...]:
+    try:
+        counts = np.array(list(given.values() if isinstance(given, Mapping) else given), float)
+    except (TypeError, ValueError):
+        counts = np.array(np.nan)
+    if counts.ndim != 1 or not (np.isfinite(counts) & (counts >= 0)).all():
+        raise InputError(
+            f"The label counts of {name!r} are not a list of counts. Give one a label."
+        )
+    return tuple(counts.tolist())

@@ -1,0 +1,1 @@
+"""Servers that value their clients while they train."""

@@ -1,0 +1,57 @@
+"""CGSV's rewards: the more a client's updates agree with the step, the more of it it gets."""
+
+import numpy as np
+
+from eranos.errors import InputError
+from eranos.games.options import positive
+from eranos.horizontal.cosines import cosines, unit
+from eranos.horizontal.rounds import Round
+from eranos.horizontal.rules import mean
+from eranos.horizontal.schemes.base import Decision, Scheme, largest
+from eranos.horizontal.states import Layout
+
+_FLOOR = 1e-3
+
+
+class GradientRewards(Scheme):
+    """Sparsified gradient rewards (Xu et al. 2021). Each client keeps a model of its own.
+
+    Updates are scaled to `length` and averaged by `importance`, a moving average of their cosines
+    that keeps `memory` of its past. A client gets the largest entries of that step in each layer,
+    and its own step is discarded. With more `altruism`, everyone gets more nearly all of it.
+    """
+
+    _method = "gradient rewards"
+
+    def __init__(self, *, length: float = 0.5, memory: float = 0.95, altruism: float = 1.0) -> None:
+        super().__init__()
+        if not 0 <= memory < 1:
+            raise InputError(f"memory is {memory!r}. Give a fraction below 1, such as 0.95.")
+        self._length, self._altruism = positive(length, "length"), positive(altruism, "altruism")
+        self._memory, self.importance = memory, dict[str, float]()
+
+    def _begin(self, layout: Layout, like: object) -> None:
+        super()._begin(layout, like)
+        self.importance = {}
+
+    def _decided(self, one: Round) -> Decision:
+        layout, directions = one.header.layout, unit(one)
+        past = np.array([self.importance.get(name, 0.0) for name in one.names])
+        # A newcomer weighs as its rows do, as everyone does in the first round.
+        weights = np.where(past > 0, past, one.weights / (one.weights.sum() or 1))
+        step = mean(one.updates, weights).astype(np.float64)
+        step[layout.trained] = self._length * mean(directions, weights)
+        credits = cosines(directions, step[layout.trained])
+        moved = np.maximum(self._memory * past + (1 - self._memory) * credits, _FLOOR)
+        self.importance |= zip(one.names, moved.tolist(), strict=True)
+        total = sum(self.importance.values())
+        self.importance = {name: figure / total for name, figure in self.importance.items()}
+        fractions = np.tanh(self._altruism * moved / total)
+        fractions /= np.tanh(self._altruism * max(self.importance.values()))
+        rewards = np.tile(step, (len(fractions), 1))
+        for span in (span for span in layout.spans.values() if layout.trained[span].any()):
+            for reward, fraction in zip(rewards, fractions, strict=True):
+                reward[span] = largest(
+                    step[span], abs(step[span]), round(fraction * len(step[span]))
+                )
+        return Decision(step, credits, rewards)

@@ -1,0 +1,166 @@
+"""Flag clients whose updates are not what training on rows gives."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eranos.display.text import counted, listed
+from eranos.horizontal.run import Run, Window, usable_rounds, window
+from eranos.horizontal.traits import ODD, measured
+
+Reasons = Iterator[tuple[str, str]]
+
+# A habit shows in at least this part of a client's rounds.
+_OFTEN = 0.3
+# Lengths against the round's median: nothing at all, and scaled down or up.
+_ZERO, _SHORT, _LONG = 1e-4, 1 / 7, 3.5
+# One less a cosine. An echo or a copy is this near, and so many times nearer than the others are.
+_SAME, _NEARER = 2e-4, 30
+# In standard errors: structure that noise could have, and structure that rules noise out.
+_NOISE, _CLEAR = 3.5, 15.0
+# An honest update can be at right angles to a few others by chance, and not to so many.
+_COMPARED = 8
+# Log odds of a reversed update: the most that one trait may add, and what it takes to flag.
+_MOST_ODDS, _FLIPPED = 12.0, 9.0
+
+
+def screen(run: Run, *, rounds: Window = None) -> pd.DataFrame:
+    """A row for each client, with `flagged` and its `reason`. It needs no validation rows.
+
+    It looks for updates that are not finite, zero, random, an echo of the last global step,
+    reversed, scaled, or a copy of another client's. Most tests compare a client with the others, so
+    they need three or more, of whom most are honest. A flag is no proof: a client with far more
+    privacy noise than the rest looks random, and of two identical updates either may be the copy.
+    """
+    chosen = window(run, rounds)
+    reasons: dict[str, list[str]] = {name: [] for name in run.clients}
+    for name, found in reasons.items():
+        if broken := [index for index in chosen if name in run._headers[index].broken]:
+            found.append(f"non-finite: NaN or infinity in round {listed(list(map(str, broken)))}")
+    table = pd.DataFrame(measured(usable_rounds(run, chosen, ())))
+    # A client gets the first reason that fits, and is then no longer compared with.
+    for test in (_zero, _echoes, _copies, _noise, _scaled, _flipped):
+        for name, reason in dict(test(table) if len(table) else ()).items():
+            reasons[name].append(reason)
+            table = table[table.name != name]
+    rows = [(bool(found), "; ".join(found)) for found in reasons.values()]
+    return pd.DataFrame(rows, pd.Index(list(reasons), name="party"), ["flagged", "reason"])
+
+
+def _often(table: Any, holds: Any, among: Any = None) -> Iterator[tuple[str, Any, str]]:
+    """Each client for which it often holds, with those rows, and how often in words."""
+    rows = table.assign(holds=holds)
+    for name, own in (rows if among is None else rows[among]).groupby("name", sort=False):
+        if own.holds.mean() >= _OFTEN:
+            yield name, own[own.holds], f"in {own.holds.sum()} of {counted(len(own), 'round')}"
+
+
+def _typical(table: Any, figures: Any) -> Any:
+    """For each row, the median of the other clients in its round."""
+    values, found = figures.to_numpy(float), np.full(len(table), np.nan)
+    for places in table.groupby("round").indices.values():
+        ranked = np.sort(values[places][~np.isnan(values[places])])
+        if len(ranked) > 1:
+            # The two middle places of the rest, moved past the row's own.
+            middle = np.array([[len(ranked) - 2], [len(ranked) - 1]]) // 2
+            found[places] = ranked[middle + (middle >= ranked.searchsorted(values[places]))].mean(0)
+    return pd.Series(found, table.index)
+
+
+def _zero(table: Any) -> Reasons:
+    still = table.length <= _ZERO * _typical(table, table.length).fillna(0)
+    for name, _, often in _often(table, still):
+        yield name, f"free rider: a zero update {often}"
+
+
+def _echoes(table: Any) -> Reasons:
+    """Honest updates can lie very near the last step too, but then everyone's do."""
+    gaps, known = 1 - table.echo.abs(), table.echo.notna()
+    exact = (gaps < _SAME) & (_NEARER * gaps < _typical(table, gaps))
+    for name, _, often in _often(table, exact, known):
+        yield name, f"free rider: an echo of the last global step {often}"
+
+
+def _copies(table: Any) -> Reasons:
+    if "source" in table:
+        gaps = 1 - table["source cosine"]
+        late = (gaps < _SAME) & (_NEARER * gaps < _typical(table, gaps))
+        for name, rows, often in _often(table, late, gaps.notna()):
+            yield (
+                name,
+                f"copy: the update of {rows.source.mode()[0]} from the round before, {often}",
+            )
+    gaps = 1 - table["twin cosine"]
+    # Against the widest gap, since among few clients the two of a pair set the median.
+    widest = gaps.groupby(table["round"]).transform("max")
+    same = (gaps < 1e-10) | ((gaps < _SAME) & (_NEARER * gaps < widest))
+    for name, rows, often in _often(table, same):
+        yield (
+            name,
+            f"copy: the same update as {rows.twin.mode()[0]} {often}. Either may be the copy",
+        )
+    clear = _typical(table, table["structure apart"]) > _CLEAR
+    longer = (
+        table.length
+        > table.set_index(["round", "name"])
+        .length.reindex(zip(table["round"], table.twin, strict=True))
+        .to_numpy()
+    )
+    noised = (
+        (gaps < 0.2)
+        & clear
+        & longer
+        & (table["structure apart"] < _NOISE)
+        & (table.structure > _CLEAR)
+    )
+    for name, rows, often in _often(table, noised & ~same):
+        if (rows.peers - 1).sum() >= _COMPARED:
+            yield name, f"copy: the update of {rows.twin.mode()[0]} with noise added, {often}"
+
+
+def _noise(table: Any) -> Reasons:
+    """Under DP-SGD no one's structure is clear in one round, so the rounds are pooled."""
+    rows = table.assign(others=_typical(table, table.structure)).dropna(
+        subset=["structure", "others"]
+    )
+    for name, own in rows.groupby("name", sort=False):
+        mine, others = own[["structure", "others"]].sum() / np.sqrt(len(own))
+        if own.peers.sum() >= _COMPARED and others > _CLEAR and mine < max(_NOISE, others / 50):
+            echoing = own.echo.abs().mean() > 0.5
+            what = "an echo of the last global step with noise added" if echoing else "random noise"
+            yield name, f"free rider: {what}, with nothing in common with the other updates"
+
+
+def _scaled(table: Any) -> Reasons:
+    """More rows mean more steps, and fewer mean more privacy noise, so size earns some slack.
+
+    With momentum, an update grows faster than the number of its steps.
+    """
+    ratios = table.length / _typical(table, table.length)
+    sizes = (table.weight / _typical(table, table.weight)).clip(1e-3, 1e3).fillna(1)
+    long = ratios > _LONG * np.maximum(sizes**1.25, sizes**-0.3)
+    crowd = table.groupby("round").name.transform("size") > 2
+    # A model that one client dominates soon fits its rows, and its updates shrink.
+    first = long & ~table.name.duplicated()
+    long |= first.groupby(table.name).transform("any")
+    for holds in (long, ratios < _SHORT * np.minimum(sizes, 1)):
+        for name, rows, _ in _often(table.assign(ratio=ratios), holds, crowd):
+            factor = np.exp(np.log(rows.ratio).loc[lambda logs: logs.abs().idxmax()])
+            yield name, f"scaled: up to {factor:.2g} times the length of the others' updates"
+
+
+def _flipped(table: Any) -> Reasons:
+    """Each trait changes sign with the update. Where the others agree on one, it is evidence.
+
+    The plain cosine is only one of them, since under label skew honest clients disagree.
+    """
+    means = table.reindex(columns=["name", *ODD]).groupby("name", sort=False).mean()
+    for name in means.index if len(means) > 2 else ():
+        own, others = means.loc[name], means.drop(name)
+        center = others.median()
+        spread = np.hypot(1.5 * (others - center).abs().median(), 0.3 * center)
+        odds = (-2 * center * own.clip(-center.abs(), center.abs()) / spread**2).fillna(0)
+        if odds.clip(-_MOST_ODDS, _MOST_ODDS).sum() > _FLIPPED:
+            yield name, "sign flip: its updates point against what the others' have in common"

@@ -1,0 +1,194 @@
+import copy
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import save_file
+from torch import nn
+
+from eranos import EranosWarning, InputError, horizontal
+from eranos.horizontal import Run, Validation
+from federations import federation, network
+
+CLIENTS, (X, Y) = federation(count=3)
+
+
+def nudged(model, seed, size=0.05):
+    own, generator = copy.deepcopy(model), torch.Generator().manual_seed(seed)
+    for weight in own.parameters():
+        weight.data += size * torch.randn(weight.shape, generator=generator).to(weight)
+    return own
+
+
+def observed(model, change=lambda state: state, path=None):
+    run = Run(path)
+    states = {name: change(nudged(model, seed).state_dict()) for seed, name in enumerate("abc")}
+    run.observe(
+        model.state_dict(), states, weights={"a": 1, "b": torch.tensor(2), "c": np.int64(3)}
+    )
+    return run
+
+
+def values(run, model):
+    return horizontal.fedsv(run, Validation(model, X, Y)).values
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda state: {f"_module.{key}": value for key, value in state.items()},
+        lambda state: {f"module._orig_mod.{key}": value for key, value in state.items()},
+        lambda state: {key: value.numpy() for key, value in reversed(state.items())},
+        lambda state: {key: value.double().requires_grad_() for key, value in state.items()},
+        lambda state: state | {"steps": torch.tensor(7), "_extra_state": {"any": "thing"}},
+    ],
+    ids=["opacus", "parallel and compiled", "arrays", "double", "extras"],
+)
+def test_a_state_as_it_really_comes(change):
+    assert values(observed(network(), change), network()) == pytest.approx(
+        values(observed(network()), network())
+    )
+
+
+@pytest.mark.parametrize("precision", [torch.float16, torch.bfloat16])
+def test_half_precision(precision, tmp_path):
+    model = network().to(precision)
+    run = observed(model, path=tmp_path)
+    assert values(run, model) == pytest.approx(values(observed(network()), network()), abs=2e-3)
+    mean = {
+        k: sum(
+            w / 6 * nudged(model, s).state_dict()[k].float() for s, w in enumerate([1, 2, 3])
+        ).to(precision)
+        for k in model.state_dict()
+    }
+    run.observe(mean, {})
+
+
+def test_a_model_that_opacus_has_wrapped():
+    from opacus import GradSampleModule
+
+    wrapped = GradSampleModule(network())
+    assert values(observed(wrapped), wrapped) == pytest.approx(
+        values(observed(network()), network())
+    )
+
+
+def test_tied_weights_count_once(tmp_path):
+    model = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64), nn.Linear(64, 10))
+    model[2].weight = model[0].weight
+    run = observed(model, path=tmp_path)
+    assert Run(tmp_path)._headers[0].layout.size == sum(p.numel() for p in model.parameters())
+    alone = horizontal.round_game(run, Validation(model, X, Y), 0)([True, False, False])[0]
+    losses = [nn.functional.cross_entropy(one(X), Y).item() for one in (model, nudged(model, 0))]
+    assert alone == pytest.approx(losses[0] - losses[1], abs=1e-6)
+
+
+def test_a_later_change_to_a_state_changes_nothing():
+    model = network()
+    run, expected = observed(model), values(observed(network()), network())
+    model[0].weight.data += 1
+    assert values(run, network()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("states", "weights", "message"),
+    [
+        ({"b": {"w": np.ones(2)}}, None, "round 1: The state of 'b' lacks 'v'"),
+        (
+            {"b": {"w": np.ones(3), "v": np.ones(1)}},
+            None,
+            r"round 1: The state of 'b' has \(3,\) for 'w'",
+        ),
+        ({"b": {"w": np.ones(2), "v": np.ones(1), "u": np.ones(1)}}, None, "has 'u'"),
+        ({"b": [np.ones(2)]}, None, "is a list"),
+        ({"b": {"w": np.ones(2), "v": np.ones(1)}}, {"a": 1}, "weight of 'b' is None"),
+        ({"b": {"w": np.ones(2), "v": np.ones(1)}}, {"b": np.nan}, "weight of 'b' is nan"),
+        ({"b": {"w": np.ones(2), "v": np.ones(1)}}, {"b": 0}, "Every client's weight is 0"),
+    ],
+)
+def test_a_refused_round_leaves_the_run_intact(states, weights, message, tmp_path):
+    run, start = Run(tmp_path), {"w": np.zeros(2), "v": np.zeros(1)}
+    run.observe(start, {"a": start})
+    with pytest.raises(InputError, match=message):
+        run.observe(start, {"a": start} | states if weights is None else states, weights)
+    assert (len(run), run.clients, len(list(tmp_path.iterdir()))) == (1, ("a",), 1)
+    run.observe(start, {"b": start})
+    assert Run(tmp_path).clients == ("a", "b")
+
+
+def test_a_non_finite_update_is_flagged_and_in_no_coalition():
+    model, sound, poisoned = network(), Run(), Run()
+    states = {name: nudged(model, seed) for seed, name in enumerate("ab")}
+    sound.observe(model, states)
+    poisoned.observe(model, states | {"c": nudged(model, 2, np.inf)})
+    assert values(poisoned, model) == pytest.approx([*values(sound, model), 0])
+    assert horizontal.screen(poisoned).reason["c"].startswith("non-finite")
+    with pytest.raises(InputError, match="global state holds NaN"):
+        poisoned.observe(nudged(model, 0, np.nan), states)
+
+
+def test_a_run_survives_a_crash_and_goes_on(tmp_path):
+    script = f"""
+import os, pathlib, numpy as np
+from eranos.horizontal import Run
+run = Run({str(tmp_path)!r})
+run.observe({{"w": np.zeros(2)}}, {{"a": {{"w": np.ones(2)}}}})
+assert "torch" not in __import__("sys").modules
+pathlib.Path.replace = lambda *_: os._exit(9)
+run.observe({{"w": np.ones(2)}}, {{"b": {{"w": np.ones(2)}}}})
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
+    first, second = Run(tmp_path), Run(tmp_path)
+    assert first.clients == ("a",)
+    first.observe({"w": np.ones(2)}, {"late": {"w": np.ones(2)}})
+    with pytest.raises(InputError, match="written by another Run"):
+        second.observe({"w": np.ones(2)}, {})
+    assert dict(horizontal.rounds_joined(Run(tmp_path))) == {"a": 0.5, "late": 0.5}
+
+
+def test_damaged_missing_and_later_rounds(tmp_path):
+    horizontal.fedavg(network(), CLIENTS, rounds=3, run=Run(tmp_path))
+    second = tmp_path / "round-000001.safetensors"
+    second.write_bytes(second.read_bytes()[:-5])
+    with pytest.raises(InputError, match="000001.safetensors is cut short"):
+        Run(tmp_path)
+    save_file(
+        {"start": np.ones(1), "updates": np.ones(1)}, second, {"eranos": json.dumps({"format": 2})}
+    )
+    with pytest.raises(InputError, match="Upgrade eranos"):
+        Run(tmp_path)
+    second.unlink()
+    with pytest.raises(InputError, match="000001.safetensors is missing"):
+        Run(tmp_path)
+
+
+def test_another_rule_and_the_warning_when_it_is_wrong(tmp_path):
+    def halved(updates, weights):
+        return np.average(updates, 0, weights) / 2
+
+    def replayed(run):
+        states = {
+            name: {"w": np.array([step])} for name, step in zip("abc", [1.0, 2.0, 9.0], strict=True)
+        }
+        run.observe({"w": np.zeros(1)}, states)
+        run.observe({"w": np.array([2.0])}, states)
+
+    replayed(Run(aggregate="median"))
+    replayed(Run(tmp_path, aggregate=halved))
+    with pytest.warns(EranosWarning, match="round 1 is not what the rule 'mean' makes"):
+        replayed(Run())
+    model = nn.Linear(1, 1, bias=False)
+    model.register_parameter("w", nn.Parameter(torch.zeros(1)))
+    with pytest.raises(InputError, match="never stored"):
+        horizontal.fedsv(Run(tmp_path), Validation(model, [[1.0]], [1]))
+
+
+def test_a_run_stored_in_format_1_still_opens():
+    run = Run(Path(__file__).parents[1] / "messages/format-1/run")
+    assert (len(run), run.clients) == (2, ("a", "b", "late"))
+    assert dict(horizontal.variety(run, measure="distinct")) == {"a": 0.4, "b": 0.2, "late": 0.4}
+    assert horizontal.cgsv(run).by_round.sum(axis=1).tolist() == pytest.approx([1, 1])

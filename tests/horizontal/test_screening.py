@@ -1,0 +1,142 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from eranos import horizontal
+from eranos.cli import main
+from federations import Tampering, federation, network
+from screening import KINDS, rates, tamper
+
+REASONS = {
+    "zero": "free rider: a zero update",
+    "random": "free rider: random noise",
+    "echo": "free rider: an echo of the last global step in",
+    "noisy echo": "free rider: an echo of the last global step with noise",
+    "sign flip": "sign flip",
+    "scaled": "scaled",
+    "copy": "copy: the same update as c1",
+    "noisy copy": "copy: the update of c1 with noise",
+    "non-finite": "non-finite",
+}
+
+
+def attacked(attack, setting="iid", count=6, path=None):
+    server = Tampering(attack)
+    server.run = horizontal.Run(path)
+    horizontal.fedavg(network(), federation(setting, count)[0], rounds=5, scheme=server, rng=0)
+    return server.run
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_has_its_reason(kind):
+    found = horizontal.screen(attacked(tamper(kind, 2, np.random.default_rng(0))))
+    assert found.reason["c2"].startswith(REASONS[kind])
+    assert list(found.index[found.flagged]) == ["c1", "c2"][kind != "copy" :]
+
+
+def test_plain_cosine_pays_an_echo_more_than_honesty():
+    run = attacked(tamper("echo", 2, np.random.default_rng(0)), "label skew")
+    values = horizontal.cgsv(run, exact=False, rounds=slice(1, None))
+    assert max(values, key=values.__getitem__) == "c2"
+
+
+def test_several_at_once_and_a_copy_from_the_round_before():
+    rng, earlier = np.random.default_rng(0), []
+    attacks = [
+        tamper(kind, place, rng) for place, kind in enumerate(["zero", "random", "sign flip"])
+    ]
+
+    def attack(updates, last):
+        for one in attacks:
+            one(updates, last)
+        updates[3] = earlier.pop() if earlier else updates[3]
+        earlier.append(updates[9].copy())
+
+    found = horizontal.screen(attacked(attack, count=12))
+    assert list(found.index[found.flagged]) == ["c0", "c1", "c2", "c3"]
+    assert found.reason["c3"].startswith("copy: the update of c9 from the round before")
+
+
+@pytest.mark.parametrize(
+    "options", [{"select": 3}, {"batch_size": 10**6, "learning_rate": 0.01}, {"select": 1}], ids=str
+)
+@pytest.mark.parametrize("setting", ["iid", "label skew"])
+def test_honest_runs_of_other_shapes(setting, options):
+    run = horizontal.fedavg(network(), federation(setting, 8)[0], rounds=8, rng=0, **options).run
+    assert not horizontal.screen(run).flagged.any()
+
+
+def test_momentum_does_not_make_the_largest_client_look_scaled():
+    rng, run = np.random.default_rng(0), horizontal.Run()
+    steps, direction = {"a": 2, "b": 3, "c": 4, "d": 5, "e": 31}, rng.normal(size=200)
+    # What a constant gradient adds up to, under a momentum of 0.9.
+    lengths = {name: sum(1 - 0.9**k for k in range(1, n + 1)) for name, n in steps.items()}
+    states = {n: {"w": size * (direction + rng.normal(size=200))} for n, size in lengths.items()}
+    run.observe({"w": np.zeros(200)}, states, steps)
+    assert not horizontal.screen(run).flagged.any()
+
+
+@pytest.mark.slow
+def test_the_rates_under_label_skew():
+    found = rates("label skew", range(3))
+    assert found.drop("honest").min() == 1
+    assert found["honest"] <= 0.05
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    attacked(tamper("copy", 2, np.random.default_rng(0)), path="run")
+    Path("beside.py").write_text("from federations import *")
+    Path("broken.py").write_text("import nowhere")
+    script = "from eranos.horizontal import Validation\nimport beside as f\n"
+    Path("rows.py").write_text(f"{script}held = Validation(f.network(), *f.federation()[1])")
+
+    def command(line, status=0):
+        with pytest.raises(SystemExit, match=f"^{status}$"):
+            main(["value-run", "run", *line.split()])
+        return capsys.readouterr()
+
+    assert "Flagged: c2 (copy" in command("").out
+    found = json.loads(
+        command("--validation rows.py:held --rounds 1:3 --without-flagged --pot 100.01 --json").out
+    )
+    table = pd.DataFrame(found["parties"]).set_index("name")
+    assert (found["method"], found["rounds"]) == ("FedSV", [1, 2])
+    assert round(table.payment.sum(), 2) == 100.01
+    assert list(table.index[table.payment == 0]) == ["c1", "c2"]
+    own = Path("run/values/clients/c2/statement.json").read_text()
+    assert "They were left out" in own
+    assert "c1" not in own
+    assert Path("run/values/values.png").read_bytes().startswith(b"\x89PNG")
+    for method in (
+        "one-round",
+        "multi-round",
+        "leave-one-out",
+        "gtg-shapley",
+        "comfedsv",
+        "cosine",
+        "quantity",
+        "rounds-joined",
+    ):
+        assert (
+            len(
+                horizontal.value_run(
+                    "run",
+                    horizontal.Validation(network(), *federation()[1]),
+                    method=method,
+                    rounds=[0],
+                ).statements
+            )
+            == 6
+        )
+    for line, words in {
+        "--method fedsv": "needs a model",
+        "--rounds 9:": "from 0 to 4",
+        "--validation rows.py:x": "no Validation named",
+        "--validation broken.py:x": "No module named",
+        "--rounds 3": "as 0:10",
+    }.items():
+        assert words in command(line, 2).err
