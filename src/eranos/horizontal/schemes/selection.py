@@ -25,8 +25,8 @@ class LearnedSelection(Scheme):
 
     In each round it tries `draws` selections, and moves toward those that scored above the others.
     The server takes the plain mean of one selection. Train once or more, call `freeze`, and train
-    again from the start: `values` are then the summed chances. They rank clients, are never
-    negative, and are no shares.
+    again from the start: `values` are then the summed chances. They rank clients. They are
+    never negative, so even a harmful client has a share.
     """
 
     _method = "F-RCCE"
