@@ -162,5 +162,6 @@ def _flipped(table: Any) -> Reasons:
         center = others.median()
         spread = np.hypot(1.5 * (others - center).abs().median(), 0.3 * center)
         odds = (-2 * center * own.clip(-center.abs(), center.abs()) / spread**2).fillna(0)
-        if odds.clip(-_MOST_ODDS, _MOST_ODDS).sum() > _FLIPPED:
+        # A flipper drags the model away from itself, which can make a trait of its look ordinary.
+        if odds.clip(-_MOST_ODDS / 2, _MOST_ODDS).sum() > _FLIPPED:
             yield name, "sign flip: its updates point against what the others' have in common"
