@@ -11,6 +11,7 @@ from eranos.audit.properties import Payments
 from eranos.display.text import counted, quoted
 from eranos.errors import InputError
 from eranos.games import Game, Values
+from eranos.games.foreign import by_player
 from eranos.games.options import positive
 
 MOST_PLAYERS = 1000
@@ -70,17 +71,11 @@ def audit_allocation(
 
 
 def _by_player(game: Game, payments: Any) -> Floats:
-    if hasattr(payments, "keys"):
-        if odd := set(payments.keys()) ^ set(game.players):
-            raise InputError(
-                f"The payments and the game differ in {quoted(sorted(map(str, odd)))}. Give one "
-                "payment for each player."
-            )
-        payments = [payments[name] for name in game.players]
-    try:
-        paid = np.array(payments, dtype=np.float64)
-    except (TypeError, ValueError):
-        paid = np.zeros(0)
-    if paid.shape != (len(game.players),) or not np.isfinite(paid).all():
+    if hasattr(payments, "keys") and (odd := set(payments.keys()) ^ set(game.players)):
+        raise InputError(
+            f"The payments and the game differ in {quoted(sorted(map(str, odd)))}. Give one "
+            "payment for each player."
+        )
+    if (paid := by_player(game, payments)) is None:
         raise InputError(f"Give a finite payment for each of the {len(game.players)} players.")
     return paid

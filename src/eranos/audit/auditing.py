@@ -23,7 +23,7 @@ from eranos.mediator.folder import SUMMARY
 from eranos.mediator.paying import paid
 from eranos.mediator.rounds import Earlier
 from eranos.mediator.settlement import Settlement, flag_note
-from eranos.mediator.valuing import ROUGH, padded, valued
+from eranos.mediator.valuing import CORES, ROUGH, padded, valued
 from eranos.messages.release import Release
 from eranos.messages.statement import Summary
 from eranos.study.encoding import Encoding
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _VALUATIONS: tuple[Valuation, ...] = ("shapley", "banzhaf", "beta", "leave-one-out")
-_CORES: tuple[Valuation, ...] = ("least-core", "nucleolus")
 _MOST_FOR_CORES = 14
 
 
@@ -55,7 +54,7 @@ class SettlementAudit(Audit):
             for name, one in statements.items()
         }
         few = len(appraisal.game.players) <= _MOST_FOR_CORES
-        for valuation in _VALUATIONS + _CORES * few:
+        for valuation in _VALUATIONS + CORES * few:
             found = valued(appraisal.game, Rewards(valuation=valuation), 0, ROUGH)
             values = padded(found, appraisal.values.players)
             for name, share in zip(values.players, values.shares.tolist(), strict=True):

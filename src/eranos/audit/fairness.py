@@ -12,7 +12,7 @@ from eranos.audit.properties import Payments, excused
 from eranos.audit.replay import TOLERANCES
 from eranos.mediator.appraisal import Appraisal
 from eranos.mediator.hindsight import among
-from eranos.mediator.valuing import EFFICIENT
+from eranos.mediator.valuing import CORES, EFFICIENT
 from eranos.messages.statement import Account
 
 
@@ -65,7 +65,7 @@ def _excuse(name: str, appraisal: Appraisal) -> Excuse | None:
     if name in ("symmetry", "null player", "desirability"):
         if not appraisal.values.exact:
             return "sampling error"
-        return "not promised" if valuation in ("least-core", "nucleolus") else None
+        return "not promised" if valuation in CORES else None
     if appraisal.utility and name != "someone gets the full model":
         return "not promised"  # a score pays by another measure than the rewards' own
     if name == "stability" and appraisal.rho > appraisal.stable_rho > 0:

@@ -29,9 +29,7 @@ def value_run(
     without_flagged: Annotated[
         bool, Option("--without-flagged", help="Leave out the clients that screening flags.")
     ] = False,
-    pot: Annotated[
-        str | None, Option(metavar="AMOUNT", help="Also split this money by the shares.")
-    ] = None,
+    pot: options.Pot = None,
     seed: Annotated[int, Option(metavar="S", min=0, help="For sampled coalitions.")] = 0,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="By default, DIR/values.")

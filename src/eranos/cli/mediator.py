@@ -20,9 +20,7 @@ def settle(
         list[Path] | None,
         Argument(metavar="RELEASE...", help="The parties' releases, or a folder of .json ones."),
     ] = None,
-    pot: Annotated[
-        str | None, Option(metavar="AMOUNT", help="Also split this money by the shares.")
-    ] = None,
+    pot: options.Pot = None,
     validation: Annotated[
         Path | None, Option(metavar="DATA", help="Rows that you trust, to score the releases on.")
     ] = None,

@@ -18,6 +18,7 @@ Method = Annotated[str, Option(metavar="M", help="What a party releases.")]
 Public = Annotated[
     Path | None, Option(metavar="FILE", help="The network that the study names, for DP-SGD.")
 ]
+Pot = Annotated[str | None, Option(metavar="AMOUNT", help="Also split this money by the shares.")]
 Level = Annotated[float, Option(metavar="P", help="The probability that an interval holds.")]
 OwnData = Annotated[
     Path | None,

@@ -1,25 +1,36 @@
-"""Take what a user's own valuation function returns."""
+"""Take a user's own valuation function, and figures that they give for the players."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from eranos.arrays import Floats
 from eranos.errors import InputError
 from eranos.games.game import Game
 from eranos.games.values import Values
 
 
-def as_values(game: Game, found: Any) -> Values:
+def valued_by(valuation: Callable[..., Any], game: Game, **offered: Any) -> Values:
+    """It is given those of the `offered` options that it names."""
+    taken = inspect.signature(valuation).parameters
+    found = valuation(game, **{key: option for key, option in offered.items() if key in taken})
     if isinstance(found, Values) and found.players == game.players:
         return found
-    try:
-        listed = [found[name] for name in game.players] if hasattr(found, "keys") else found
-        figures = np.asarray(listed, dtype=np.float64)
-    except (KeyError, TypeError, ValueError):
-        figures = np.zeros(0)
-    if figures.shape != (len(game.players),) or not np.isfinite(figures).all():
+    if (figures := by_player(game, found)) is None:
         raise InputError(
             f"The valuation returned a {type(found).__name__} that is not a finite number for each "
             f"of {len(game.players)} players. Return Values, a dict by name, or an array."
         )
     return Values(game.players, figures, 0 * figures, 0, exact=True, method="own")
+
+
+def by_player(game: Game, given: Any) -> Floats | None:
+    """From figures by name or in order. None unless there is a finite one for each player."""
+    try:
+        listed = [given[name] for name in game.players] if hasattr(given, "keys") else given
+        figures = np.array(listed, dtype=np.float64)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return figures if figures.shape == (len(game.players),) and np.isfinite(figures).all() else None

@@ -7,7 +7,7 @@ from typing import Any
 from eranos.errors import EranosWarning, InputError
 from eranos.horizontal.rounds import Round
 from eranos.horizontal.rules import OWN
-from eranos.horizontal.run import Run
+from eranos.horizontal.run import Run, checked_run
 from eranos.horizontal.schemes.base import Scheme
 from eranos.horizontal.states import Layout, Vector
 
@@ -25,9 +25,7 @@ def averaged(
     label_counts: Mapping[str, Any] | None = None,
 ) -> Iterator[Vector]:
     """The global weights after each round. The step is the `scheme`'s, or else the run's rule's."""
-    server = Run() if run is None else run
-    if not isinstance(server, Run):
-        raise InputError(f"The run is a {type(run).__name__}. Give a horizontal.Run.")
+    server = Run() if run is None else checked_run(run)
     if len(server):
         raise InputError("The run already has rounds. Give a new one.")
     if scheme:

@@ -52,7 +52,7 @@ def comfedsv(
     12 clients the coalitions are those of sampled permutations.
     """
     chosen, absent = window(run, rounds), left_out(run, without)
-    sent = [set(h.names) - {*h.broken, *absent} for h in (run._headers[index] for index in chosen)]
+    sent = [set(run._headers[index].usable(absent)) for index in chosen]
     names = [name for name in run.clients if any(name in some for some in sent)]
     if set(names) not in sent or not names:
         raise InputError(

@@ -42,9 +42,12 @@ def cgsv(
 
 def unit(one: Round) -> Floats:
     """The trained part of each update at length 1. A zero update stays zero."""
-    updates = one.updates[:, one.header.layout.trained].astype(np.float64)
-    lengths = np.linalg.norm(updates, axis=1, keepdims=True)
-    return np.asarray(updates / np.where(lengths > 0, lengths, 1))
+    return normalized(one.updates[:, one.header.layout.trained].astype(np.float64))
+
+
+def normalized(vectors: Floats) -> Floats:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
 
 
 def cosines(directions: Floats, whole: Floats) -> Floats:

@@ -22,9 +22,7 @@ def quantity(run: Run, *, rounds: Window = None, without: Collection[str] = ()) 
     """Each client's part of all rows, by its weight with its last finite update."""
     rows: dict[str, float] = {}
     for index in window(run, rounds):
-        header = run._headers[index]
-        pairs = zip(header.names, header.weights, strict=True)
-        rows |= {name: weight for name, weight in pairs if name not in header.broken}
+        rows |= run._headers[index].usable()
     return _shares(run, rows, without, "quantity")
 
 
@@ -47,7 +45,7 @@ def variety(
     function = measure if callable(measure) else _MEASURES[measure]
     headers = [run._headers[index] for index in window(run, rounds)]
     counts = {name: some for header in headers for name, some in header.label_counts.items()}
-    present = dict.fromkeys(name for h in headers for name in h.names if name not in h.broken)
+    present = dict.fromkeys(name for header in headers for name in header.usable())
     if lacking := [name for name in present if name not in counts and name not in without]:
         raise InputError(f"{quoted(lacking)} gave no label counts. Pass label_counts= to observe.")
     scores = {
@@ -59,8 +57,7 @@ def variety(
 def rounds_joined(run: Run, *, rounds: Window = None, without: Collection[str] = ()) -> RunValues:
     """Each client's part of all the finite updates that were sent."""
     chosen, absent = window(run, rounds), left_out(run, without)
-    headers = {index: run._headers[index] for index in chosen}
-    names = {i: [n for n in h.names if n not in (*h.broken, *absent)] for i, h in headers.items()}
+    names = {index: list(run._headers[index].usable(absent)) for index in chosen}
     total = _total(sum(map(len, names.values())), "rounds joined")
     parts = {index: plain(some, np.full(len(some), 1 / total)) for index, some in names.items()}
     return summed(run.clients, parts, "rounds joined")

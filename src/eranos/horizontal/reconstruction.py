@@ -180,8 +180,8 @@ def one_round(
     """
     chosen, absent = window(run, rounds), left_out(run, without)
     validation, headers = checked_validation(validation), [run._headers[index] for index in chosen]
-    present = {name for header in headers for name in header.names if name not in header.broken}
-    names = [name for name in run.clients if name in present - absent]
+    present = {name for header in headers for name in header.usable(absent)}
+    names = [name for name in run.clients if name in present]
     if not names:
         raise InputError("No client sent a finite update in those rounds. Choose others.")
     layout, start = headers[0].layout, run._round(chosen[0]).start

@@ -32,6 +32,11 @@ class Header:
     broken: tuple[str, ...]
     label_counts: Mapping[str, tuple[float, ...]]
 
+    def usable(self, without: Collection[str] = ()) -> dict[str, float]:
+        """The weight of each client whose update is finite, but for those `without`."""
+        pairs = zip(self.names, self.weights, strict=True)
+        return {n: weight for n, weight in pairs if n not in without and n not in self.broken}
+
 
 @dataclass(frozen=True, eq=False)
 class Round:
@@ -71,12 +76,11 @@ class Round:
 
     def usable(self, without: Collection[str] = ()) -> "Round":
         """Without those clients, or any whose update is not finite."""
-        kept = [name not in without and name not in self.header.broken for name in self.names]
-        if all(kept):
+        kept = self.header.usable(without)
+        if len(kept) == len(self.names):
             return self
-        names = tuple(name for name, keep in zip(self.names, kept, strict=True) if keep)
-        header = replace(self.header, names=names, weights=tuple(self.weights[kept]), broken=())
-        return Round(header, self.start, self.updates[kept])
+        header = replace(self.header, names=tuple(kept), weights=tuple(kept.values()), broken=())
+        return Round(header, self.start, self.updates[[name in kept for name in self.names]])
 
     def save(self, path: Path) -> None:
         # One key, since the order of several would change the bytes from save to save.

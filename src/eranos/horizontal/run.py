@@ -1,7 +1,7 @@
 """The record of a federated run."""
 
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
@@ -74,9 +74,7 @@ class Run:
         with _in_round(len(self)):
             layout = self._headers[0].layout if self._headers else Layout.of(global_state)
             start = finite_start(layout, global_state)
-            if not isinstance(states, Mapping):
-                raise InputError("Give the clients' states as a dict, by name.")
-            updates = {name: change(layout, state, start, name) for name, state in states.items()}
+            updates = changes(layout, states, lambda _: start)
             made = Round.of(layout, self._rule_name, start, updates, weights, label_counts)
             checked_names(dict.fromkeys([*self.clients, *made.names]))
         doubt = self._unexplained(start)
@@ -178,9 +176,14 @@ def finite_start(layout: Layout, state: Any) -> Vector:
     return start
 
 
-def change(layout: Layout, state: Any, start: Vector, name: str) -> Vector:
+def changes(layout: Layout, states: Any, start_of: Callable[[str], Vector]) -> dict[str, Vector]:
+    if not isinstance(states, Mapping):
+        raise InputError("Give the clients' states as a dict, by name.")
     with np.errstate(over="ignore"):
-        return layout.flattened(state, f"The state of {name!r}") - start
+        return {
+            name: layout.flattened(state, f"The state of {name!r}") - start_of(name)
+            for name, state in states.items()
+        }
 
 
 @contextmanager
@@ -191,11 +194,15 @@ def _in_round(index: int) -> Iterator[None]:
         raise InputError(f"In round {index}: {error}") from None
 
 
-def window(run: Run, rounds: Window) -> list[int]:
-    """The rounds to use, which count from 0."""
+def checked_run(run: object) -> Run:
     if not isinstance(run, Run):
         raise InputError(f"The run is a {type(run).__name__}. Give a horizontal.Run.")
-    if not len(run):
+    return run
+
+
+def window(run: Run, rounds: Window) -> list[int]:
+    """The rounds to use, which count from 0."""
+    if not len(checked_run(run)):
         raise InputError(f"There is no round in {run.path or 'the run'}. Call observe for each.")
     if rounds is None or isinstance(rounds, slice):
         chosen = list(range(len(run))[rounds or slice(None)])

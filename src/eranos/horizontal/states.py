@@ -16,7 +16,6 @@ from eranos.display.text import quoted
 from eranos.errors import InputError
 
 Vector = NDArray[np.floating[Any]]
-State = Mapping[str, Any]
 
 # Opacus and torch.compile may wrap any part of a model. DataParallel wraps the whole.
 _WRAPPERS = re.compile(r"(?:(?<=\.)|^)(?:_module\.|_orig_mod\.)+")
@@ -104,6 +103,10 @@ class Layout:
     def trained(self) -> Bools:
         """Normalization's running statistics follow no gradient, and so have no direction."""
         return ~self.marked(*_STATISTICS)
+
+    @cached_property
+    def trained_spans(self) -> list[slice]:
+        return [span for span in self.spans.values() if self.trained[span].any()]
 
     def flattened(self, state: Any, owner: str) -> Vector:
         """A copy. Half precision is widened first, so that a small update is not lost."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eranos.arrays import Floats
-from eranos.horizontal.cosines import unit
+from eranos.horizontal.cosines import normalized, unit
 from eranos.horizontal.rounds import Round
 from eranos.horizontal.rules import mixing
 from eranos.horizontal.states import Layout
@@ -30,12 +30,12 @@ def traits(one: Round, directions: Floats, past: Past | None) -> Iterator[dict[s
     """A row for each client. A figure that cannot be had is NaN."""
     layout, count = one.header.layout, len(one.names)
     updates = one.updates[:, layout.trained].astype(np.float64)
-    last = _normalized(past.step) if past else np.zeros(updates.shape[1])
+    last = normalized(past.step) if past else np.zeros(updates.shape[1])
     echo = directions @ last
-    fresh = _normalized(directions - np.outer(echo, last))
+    fresh = normalized(directions - np.outer(echo, last))
     cosines = directions @ directions.T - 2 * np.eye(count)
     twins = cosines.argmax(axis=1)
-    apart = _normalized(updates - (updates * directions[twins]).sum(1)[:, None] * directions[twins])
+    apart = normalized(updates - (updates * directions[twins]).sum(1)[:, None] * directions[twins])
     columns = {
         "length": np.linalg.norm(updates, axis=1),
         "weight": one.weights,
@@ -45,19 +45,14 @@ def traits(one: Round, directions: Floats, past: Past | None) -> Iterator[dict[s
         "twin cosine": cosines.max(axis=1),
         "structure": _structure(fresh, fresh, layout, np.arange(count)),
         "structure apart": _structure(apart, fresh, layout, twins),
-        "agreement": np.sum(directions * _normalized(directions.sum(axis=0) - directions), axis=1),
+        "agreement": np.sum(directions * normalized(directions.sum(axis=0) - directions), axis=1),
         "response": _responses(one, updates, past),
-        "growth": directions @ _normalized(one.start[layout.trained].astype(np.float64)),
+        "growth": directions @ normalized(one.start[layout.trained].astype(np.float64)),
         **dict(zip(ODD[3:], _skews(one), strict=False)),
         **_replays(one, directions, past),
     }
     for place, name in enumerate(one.names):
         yield {"name": name} | {key: column[place] for key, column in columns.items()}
-
-
-def _normalized(vectors: Floats) -> Floats:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 1e-300, lengths, np.inf))
 
 
 def _structure(own: Floats, others: Floats, layout: Layout, skipped: np.ndarray) -> Floats:
@@ -80,9 +75,9 @@ def _structure(own: Floats, others: Floats, layout: Layout, skipped: np.ndarray)
 
 
 def _leveled(vectors: Floats, layout: Layout) -> Floats:
-    sizes = [span.stop - span.start for span in layout.spans.values() if layout.trained[span].any()]
+    sizes = [span.stop - span.start for span in layout.trained_spans]
     parts = np.split(vectors, np.cumsum(sizes)[:-1], axis=1)
-    return _normalized(np.hstack([_normalized(part) * np.sqrt(part.shape[1]) for part in parts]))
+    return normalized(np.hstack([normalized(part) * np.sqrt(part.shape[1]) for part in parts]))
 
 
 def _responses(one: Round, updates: Floats, past: Past | None) -> Floats:
@@ -95,18 +90,16 @@ def _responses(one: Round, updates: Floats, past: Past | None) -> Floats:
                 earlier = past.one.names.index(name)
                 before = past.one.updates[earlier, one.header.layout.trained]
                 # Its own part of the step would bring in its own noise.
-                moved = _normalized(past.step - shares[earlier] * before)
-                found[place] = _normalized(updates[place] - before) @ moved
+                moved = normalized(past.step - shares[earlier] * before)
+                found[place] = normalized(updates[place] - before) @ moved
     return found
 
 
 def _skews(one: Round) -> Iterator[Floats]:
     """A client with few classes raises a few of the last layer's entries, and lowers the rest."""
-    layout = one.header.layout
-    spans = [span for span in layout.spans.values() if layout.trained[span].any()]
-    for span in spans[:-3:-1]:
+    for span in one.header.layout.trained_spans[:-3:-1]:
         part = one.updates[:, span].astype(np.float64)
-        yield np.sum(_normalized(part) ** 3, axis=1)
+        yield np.sum(normalized(part) ** 3, axis=1)
 
 
 def _replays(one: Round, directions: Floats, past: Past | None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Apply any valuation function to a round's game."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from eranos.errors import InputError
 from eranos.games import Game, Values
-from eranos.games.foreign import as_values
+from eranos.games.foreign import valued_by
 
 Valuation = Callable[..., Any]
 # A run has many rounds, so each gets fewer evaluations by default than a single game would.
@@ -21,5 +20,4 @@ def valued(
     if not callable(valuation):
         raise InputError(f"The valuation is {valuation!r:.40}. Give a function: games.banzhaf.")
     limit = max(EVALUATIONS, 50 * len(game.players)) if max_evaluations is None else max_evaluations
-    offered, taken = {"max_evaluations": limit, "rng": rng}, inspect.signature(valuation).parameters
-    return as_values(game, valuation(game, **{k: v for k, v in offered.items() if k in taken}))
+    return valued_by(valuation, game, max_evaluations=limit, rng=rng)

@@ -79,11 +79,10 @@ class Constraints:
     def _fixed(self, refining: bool) -> Iterator[tuple[np.ndarray, Floats]]:
         kind, size = self._encoding.study.kind, self._size
         first, last = np.eye(size)[[0, -1]]
-        if kind in ("shares", "rate"):
-            if kind == "shares":
-                places = np.arange(size, size * (size + 1) // 2)
-                yield places[: _MOST_LEVELS**2], np.eye(min(len(places), _MOST_LEVELS**2))
-                yield _sparse(self._diagonal(np.ones(size), -1))
+        if kind == "shares":
+            places = np.arange(size, size * (size + 1) // 2)
+            yield places[: _MOST_LEVELS**2], np.eye(min(len(places), _MOST_LEVELS**2))
+            yield _sparse(self._diagonal(np.ones(size), -1))
         elif kind == "mean":
             yield _sparse(self._diagonal(first, -1))
         elif kind == "logistic" and not refining:

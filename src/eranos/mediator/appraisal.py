@@ -68,7 +68,23 @@ class Appraisal:
 
     @cached_property
     def flags(self) -> tuple[Flag, ...]:
-        return flags(self.encoding, self.cohorts, self.evidence)
+        return flags(self.encoding, self.cohorts, self.evidence, self.agreements)
+
+    @cached_property
+    def agreements(self) -> dict[str, float]:
+        """Each party's with all the others, if there are any."""
+        if len(self.evidence) < 2:
+            return {}
+        scores = singly(agreement(self.evidence, prior=self.encoding.prior))
+        return dict(zip(self.evidence, scores.tolist(), strict=True))
+
+    @property
+    def validation_scores(self) -> dict[str, float]:
+        """Each party's own gain on any validation rows."""
+        if not (rows := self.validation):
+            return {}
+        game = predictive_gain(self.evidence, prior=self.encoding.prior, rows=rows.evidence)
+        return dict(zip(self.evidence, singly(game).tolist(), strict=True))
 
     @property
     def rho(self) -> float:

@@ -10,12 +10,10 @@ from eranos.arrays import Floats, applied
 from eranos.bayes.gaussian import Evidence, whitened
 from eranos.inference.feasibility import Constraints
 from eranos.inference.statistics import Cohort, is_silent
-from eranos.mediator.valuing import singly
 from eranos.messages.release import Update
 from eranos.messages.statement import Flag
 from eranos.privacy.noise import as_vector
 from eranos.study.encoding import Encoding
-from eranos.utilities.scoring import agreement
 
 Cohorts = Mapping[str, Mapping[str, Cohort]]
 
@@ -43,8 +41,12 @@ _DETAILS = {
 
 
 def flags(
-    encoding: Encoding, cohorts: Cohorts, evidence: Mapping[str, Evidence]
+    encoding: Encoding,
+    cohorts: Cohorts,
+    evidence: Mapping[str, Evidence],
+    agreements: Mapping[str, float],
 ) -> tuple[Flag, ...]:
+    contrary = [name for name, score in agreements.items() if score < _LEAST_AGREEMENT]
     found = [
         Flag(party=name, kind="impossible", detail=_DETAILS["impossible"])
         for name in _impossible(encoding, cohorts)
@@ -55,7 +57,7 @@ def flags(
     ]
     found += [
         Flag(party=name, kind="far", detail=_DETAILS["far"])
-        for name in dict.fromkeys([*_far(encoding, evidence), *_contrary(encoding, evidence)])
+        for name in dict.fromkeys([*_far(encoding, evidence), *contrary])
     ]
     return tuple(found)
 
@@ -117,11 +119,6 @@ def _near(names: Sequence[str], vectors: Floats, reach: Floats) -> dict[str, str
             if excess[row, nearest] < 0:
                 found[names[some[row]]] = names[nearest]
     return found
-
-
-def _contrary(encoding: Encoding, evidence: Mapping[str, Evidence]) -> list[str]:
-    scores = singly(agreement(evidence, prior=encoding.prior))
-    return [name for name, score in zip(evidence, scores, strict=True) if score < _LEAST_AGREEMENT]
 
 
 def _far(encoding: Encoding, evidence: Mapping[str, Evidence]) -> list[str]:

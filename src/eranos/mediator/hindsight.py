@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from eranos.arrays import Floats
-from eranos.bayes.gaussian import Evidence
 from eranos.games import Game, Values, interactions
 from eranos.games.pairs import Interactions
 from eranos.inference.statistics import Cohort, heard, party_evidence
 from eranos.mediator.appraisal import Appraisal, game_of, playing
-from eranos.mediator.valuing import padded, valued
+from eranos.mediator.valuing import CORES, padded, valued
 from eranos.messages.release import Statistics
 from eranos.privacy.noise import count_weight
 
@@ -31,9 +30,7 @@ def share_ranges(appraisal: Appraisal, seed: int) -> dict[str, tuple[float, floa
     if len(names) > MOST_REDRAWN:
         return {}
     rng = np.random.default_rng(seed)
-    drawn = np.array(
-        [_revalued(appraisal, _redrawn(appraisal, rng)).shares for _ in range(REDRAWS)]
-    )
+    drawn = np.array([_revalued(appraisal, {}, rng).shares for _ in range(REDRAWS)])
     low, middle, high = np.quantile(drawn, [0.05, 0.5, 0.95], axis=0, method="weibull")
     ends = np.clip(appraisal.values.shares + np.array([low, high]) - middle, 0, 1)
     return {name: (low, high) for name, (low, high) in zip(names, ends.T.tolist(), strict=True)}
@@ -44,15 +41,8 @@ def values_with_more_noise(
 ) -> Floats:
     """The mean values, had each party's statistics had `ratios` times their noise."""
     rng = np.random.default_rng(seed)
-
-    def once() -> Floats:
-        cohorts = {
-            name: [_renoised(cohort, appraisal, ratios[name], rng) for cohort in some.values()]
-            for name, some in appraisal.cohorts.items()
-        }
-        return _revalued(appraisal, _read(appraisal, cohorts, rng)).values
-
-    return np.asarray(np.mean([once() for _ in range(draws)], axis=0))
+    drawn = [_revalued(appraisal, ratios, rng).values for _ in range(draws)]
+    return np.asarray(np.mean(drawn, axis=0))
 
 
 def pairs(games: Sequence[Game], weights: Mapping[str, float]) -> Interactions:
@@ -71,32 +61,22 @@ def among(game: Game, names: Sequence[str]) -> Game:
     return Game(names, lambda members: game(members @ places.astype(np.float32) > 0))
 
 
-_Read = tuple[Mapping[str, Sequence[Cohort]], Mapping[str, Evidence]]
-
-
-def _redrawn(appraisal: Appraisal, rng: np.random.Generator) -> _Read:
-    cohorts = {
-        name: [_renoised(cohort, appraisal, None, rng) for cohort in some.values()]
-        for name, some in appraisal.cohorts.items()
-    }
-    return _read(appraisal, cohorts, rng)
-
-
-def _read(
-    appraisal: Appraisal, cohorts: Mapping[str, Sequence[Cohort]], rng: np.random.Generator
-) -> _Read:
-    encoding, reader = appraisal.encoding, appraisal.reader
-    read = (lambda updates: reader.redrawn(updates, rng)) if reader else None
-    audible = {name: heard(some, encoding) for name, some in cohorts.items()}
-    return audible, {name: party_evidence(some, encoding, read) for name, some in audible.items()}
-
-
-def _revalued(appraisal: Appraisal, read: _Read) -> Values:
+def _revalued(
+    appraisal: Appraisal, ratios: Mapping[str, float], rng: np.random.Generator
+) -> Values:
     """By Gaussian evidence, whatever the tier, and with the same sample of coalitions each time."""
-    (audible, evidence), terms = read, appraisal.encoding.study.rewards
-    game = game_of(appraisal.encoding, evidence, playing(audible, terms), appraisal.utility)
+    encoding, reader, terms = appraisal.encoding, appraisal.reader, appraisal.encoding.study.rewards
+    audible = {
+        name: heard(
+            [_renoised(c, appraisal, ratios.get(name), rng) for c in own.values()], encoding
+        )
+        for name, own in appraisal.cohorts.items()
+    }
+    read = (lambda updates: reader.redrawn(updates, rng)) if reader else None
+    evidence = {name: party_evidence(some, encoding, read) for name, some in audible.items()}
+    game = game_of(encoding, evidence, playing(audible, terms), appraisal.utility)
     # A linear program for each draw would take minutes.
-    many = len(game.players) > _MOST_PAIRED and terms.valuation in ("least-core", "nucleolus")
+    many = len(game.players) > _MOST_PAIRED and terms.valuation in CORES
     terms = terms.model_copy(update={"valuation": "shapley"}) if many else terms
     values = valued(game, terms, 0, replace(appraisal.rules, rough=True))
     return padded(values, appraisal.values.players)

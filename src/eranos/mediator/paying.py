@@ -16,7 +16,6 @@ from eranos.mediator.checks import party_checks, settlement_checks
 from eranos.mediator.comparison import agreement
 from eranos.mediator.earning import Belief, earned
 from eranos.mediator.settlement import Settlement
-from eranos.mediator.validating import side_scores
 from eranos.messages.base import FORMAT
 from eranos.messages.names import folder_name
 from eranos.messages.release import Release
@@ -100,7 +99,7 @@ def _accounts(
 ) -> list[Account]:
     values, targets, shares = appraisal.values, appraisal.targets, appraisal.values.shares
     money = None if pot is None else rounds.payments(values, pot, earlier)
-    agreements, scores = side_scores(appraisal)
+    agreements, scores = appraisal.agreements, appraisal.validation_scores
     accounts = {
         name: Account(
             name=name,

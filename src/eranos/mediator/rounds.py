@@ -75,8 +75,10 @@ def epsilon_spent(releases: Sequence[Release], study: Study) -> float | None:
     for release in releases:
         if release.epsilon is None or release.delta is None:
             return None
-        event = Event(noise_multiplier(release.epsilon, release.delta))
-        event = release.update.event(study.model.training.rate) if release.update else event
+        if release.update:
+            event = release.update.event(study.model.training.rate)
+        else:
+            event = Event(noise_multiplier(release.epsilon, release.delta))
         costs.setdefault(release.cohort, []).append((release.epsilon, event))
     return max(_composed(some, study.privacy.delta) for some in costs.values())
 

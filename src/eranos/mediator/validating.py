@@ -1,4 +1,4 @@
-"""The mediator's validation rows, and the scores that stand beside the values."""
+"""The mediator's validation rows, as evidence."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,15 +7,12 @@ import numpy as np
 from eranos.bayes.gaussian import through_offset
 from eranos.errors import InputError
 from eranos.inference.outcomes import evidence_of_rows
-from eranos.mediator.appraisal import Appraisal
-from eranos.mediator.valuing import singly
 from eranos.messages.base import FORMAT
 from eranos.messages.validation import Validation
 from eranos.study.encoding import Encoding
 from eranos.study.findings import cell_findings, scale_findings
 from eranos.study.rows import RowReader, Rows, gathered
 from eranos.tables.source import Table
-from eranos.utilities.scoring import agreement, predictive_gain
 
 if TYPE_CHECKING:
     from eranos.inference.networks.evidence import Reader
@@ -62,17 +59,3 @@ def validation_of(
         kind="validation", format=FORMAT, privacy="none", rows=len(rows),
         precision=evidence.precision, shift=tuple(evidence.shift.tolist()),
     )  # fmt: skip
-
-
-def side_scores(appraisal: Appraisal) -> tuple[dict[str, float], dict[str, float]]:
-    """Each party's agreement with all the others, and its own gain on any validation rows."""
-    evidence, prior = appraisal.evidence, appraisal.encoding.prior
-    agreements = scores = np.zeros(0)
-    if len(evidence) > 1:
-        agreements = singly(agreement(evidence, prior=prior))
-    if rows := appraisal.validation:
-        scores = singly(predictive_gain(evidence, prior=prior, rows=rows.evidence))
-    first, second = (
-        dict(zip(evidence, one.tolist(), strict=False)) for one in (agreements, scores)
-    )
-    return first, second

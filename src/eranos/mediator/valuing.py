@@ -1,6 +1,5 @@
 """The study's valuation, applied to the parties' game."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,12 +10,13 @@ from eranos import games
 from eranos.arrays import Floats
 from eranos.errors import InputError
 from eranos.games import Game, Values, weights
-from eranos.games.foreign import as_values
+from eranos.games.foreign import valued_by
 from eranos.games.summed import Summed
 from eranos.study.terms import Rewards, Valuation
 
+CORES: tuple[Valuation, ...] = ("least-core", "nucleolus")
 # These share out exactly what all the releases are worth together.
-EFFICIENT = ("shapley", "least-core", "nucleolus")
+EFFICIENT = ("shapley", *CORES)
 # A value below this is rounding error, which the power rho would blow up into a real reward.
 _NOTHING = 1e-10
 _ROUGHLY_EXACT, _ROUGH_BACKGROUNDS = 14, 200
@@ -51,7 +51,7 @@ def valued(
     game: Game, terms: Rewards, seed: int, rules: Rules = STUDYS, progress: bool = False
 ) -> Values:
     if rules.valuation:
-        values = _own(game, rules.valuation, seed)
+        values = valued_by(rules.valuation, game, rng=seed)
     else:
         options = _keys(terms, len(game.players)) | (_roughly(game, terms) if rules.rough else {})
         values = _FUNCTIONS[terms.valuation](game, **options, rng=seed, progress=progress)
@@ -75,14 +75,9 @@ def size_weights(terms: Rewards, count: int) -> Floats:
 
 def _roughly(game: Game, terms: Rewards) -> dict[str, Any]:
     count = len(game.players)
-    if count <= _ROUGHLY_EXACT or terms.valuation in ("least-core", "nucleolus"):
+    if count <= _ROUGHLY_EXACT or terms.valuation in CORES:
         return {}
     return {"method": "backgrounds", "max_evaluations": _ROUGH_BACKGROUNDS * (count + 1)}
-
-
-def _own(game: Game, valuation: Callable[..., Any], seed: int) -> Values:
-    seeded = "rng" in inspect.signature(valuation).parameters
-    return as_values(game, valuation(game, rng=seed) if seeded else valuation(game))
 
 
 def _keys(terms: Rewards, count: int) -> dict[str, Any]:

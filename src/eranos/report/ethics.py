@@ -39,13 +39,14 @@ def ethics_page(plan: Plan) -> Page:
     elif weak:
         decision = f"The protection at {listed(weak)} is weak. {decision}"
     caption = "The nearer a line is to guessing, the less any attacker can learn."
+    advised = _advised(plan)
     sections = [
         Section("What leaves an organization", [*_sent(study, exposed), *plan._rounds()]),
         Section(
             "What the best attacker can do",
             _attacker(study, who, weakest),
             [figure(plan, "privacy", caption)],
-            [_table(rows), *_advised(plan)],
+            [_table(rows), *advised],
         ),
         Section("What this does not cover", points=[_unit(study), *_LIMITS]),
     ]
@@ -53,7 +54,7 @@ def ethics_page(plan: Plan) -> Page:
         "These are mathematical limits, which hold for any data and any method of attack, but only "
         "at the epsilons in the first table. The headline is for the organization with least noise."
     )
-    notice += " The plan advises some larger ones: see the second table." * bool(_advised(plan))
+    notice += " The plan advises some larger ones: see the second table." * bool(advised)
     return Page("ethics", f"Privacy in {study.name}", decision, notice, sections, alarm=bool(weak))
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from eranos.errors import InputError
 from eranos.files import PathLike, read_bytes, write_bytes
-from eranos.mediator.folder import SUMMARY
+from eranos.mediator.folder import SUMMARY, party_folder
 from eranos.mediator.settlement import Settlement
-from eranos.messages.names import folder_name
 from eranos.messages.statement import Summary
 from eranos.report.ethics import ethics_page
 from eranos.report.pages import Page
@@ -59,7 +58,7 @@ def _pages(result: object, root: Path) -> Iterator[tuple[Path, Page]]:
         case Settlement():
             for name, statement in result.statements.items():
                 page = party_page(statement, result.rewards[name])
-                yield root / "parties" / folder_name(name) / _REPORT, page
+                yield party_folder(root, name) / _REPORT, page
             yield root / _REPORT, settlement_page(result)
         case Simulation():
             yield root / _REPORT, simulation_page(result)

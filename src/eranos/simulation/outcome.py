@@ -229,7 +229,13 @@ def simulated(
     return [Simulation(seed, experiment, setting, found) for setting, found in by_setting]
 
 
-def save_results(folder: PathLike, fields: Mapping[str, Any], rows: list[dict[str, Any]]) -> None:
+def save_results(
+    folder: PathLike,
+    fields: Mapping[str, Any],
+    rows: Sequence[Mapping[str, Any]],
+    name: str = "repeats.csv",
+) -> None:
+    """The JSON is named after its kind."""
     table = csv_bytes(list(rows[0]), (list(row.values()) for row in rows))
-    write_bytes(Path(folder, "repeats.csv"), table)
-    write_bytes(Path(folder, "simulation.json"), json.dumps(fields, indent=1).encode())
+    write_bytes(Path(folder, name), table)
+    write_bytes(Path(folder, f"{fields['kind']}.json"), json.dumps(fields, indent=1).encode())

@@ -12,7 +12,7 @@ from eranos.games import Values
 from eranos.horizontal.results import RunValues, plain, summed
 from eranos.horizontal.rounds import Round
 from eranos.horizontal.rules import OWN
-from eranos.horizontal.run import change, finite_start
+from eranos.horizontal.run import changes, finite_start
 from eranos.horizontal.states import Layout, Vector
 
 
@@ -43,12 +43,10 @@ class Scheme(ABC):
         weights: Mapping[str, float] | None = None,
     ) -> dict[str, Any]:
         """The next global state. Each client must have trained from its `state_for`."""
-        if not isinstance(states, Mapping):
-            raise InputError("Give the clients' states as a dict, by name.")
         self._like, self._layout = global_state, self._layout or Layout.of(global_state)
         layout = self._layout
         start = finite_start(layout, global_state)
-        updates = {n: change(layout, s, self._start_of(n, start), n) for n, s in states.items()}
+        updates = changes(layout, states, lambda name: self._start_of(name, start))
         step = self._stepped(Round.of(layout, OWN, start, updates, weights).usable())
         return layout.restored(start + step, global_state)
 

@@ -49,7 +49,7 @@ class GradientRewards(Scheme):
         fractions = np.tanh(self._altruism * moved / total)
         fractions /= np.tanh(self._altruism * max(self.importance.values()))
         rewards = np.tile(step, (len(fractions), 1))
-        for span in (span for span in layout.spans.values() if layout.trained[span].any()):
+        for span in layout.trained_spans:
             for reward, fraction in zip(rewards, fractions, strict=True):
                 reward[span] = largest(
                     step[span], abs(step[span]), round(fraction * len(step[span]))

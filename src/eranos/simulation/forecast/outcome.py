@@ -1,24 +1,22 @@
 """What a forecast found."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from eranos.display import parties as drawn
 from eranos.display import plots
-from eranos.display.export import csv_bytes
 from eranos.display.result import Result, View
 from eranos.display.text import counted, listed
-from eranos.files import PathLike, write_bytes
+from eranos.files import PathLike
 from eranos.games.pairs import Interactions
 from eranos.privacy.attacks import best_power, separation
 from eranos.simulation.averages import NEGLIGIBLE
 from eranos.simulation.forecast.advice import ENOUGH
+from eranos.simulation.outcome import save_results
 from eranos.simulation.releases import per_round
 from eranos.simulation.scores import ERRORS
 from eranos.study.terms import Study
@@ -73,9 +71,7 @@ class Plan(Result):
 
     def save(self, folder: PathLike) -> None:
         """Write plan.json, and `curves` to curves.csv."""
-        table = csv_bytes(list(self._curves[0]), (list(row.values()) for row in self._curves))
-        write_bytes(Path(folder, "curves.csv"), table)
-        write_bytes(Path(folder, "plan.json"), json.dumps(self.to_dict(), indent=1).encode())
+        save_results(folder, self.to_dict(), self._curves, "curves.csv")
 
     def plot(self, ax: "Axes | None" = None, *, kind: str = "gain") -> "Axes":
         """Draw each party's "gain", or its value ("epsilon"), against its own epsilon.
