@@ -29,6 +29,7 @@ def test_the_page_states_the_limits_of_the_code():
             "Levels of a feature": columns.MOST_LEVELS,
             "Classes of a target": columns.MOST_CLASSES,
             "Weights of a network": records.MOST_WEIGHTS,
+            "Weights of your own module": records.MOST_TRAINED,
             "Characters in a name": records.LONGEST_NAME,
             "Parties": records.MOST_PARTIES,
             "Draws": Rewards.model_json_schema()["properties"]["draws"]["maximum"],

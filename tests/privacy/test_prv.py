@@ -80,7 +80,7 @@ def test_a_delta_that_rounding_lost_is_counted():
     history, error, lost = [(0.6, 1e-4, 100)], 0.003, 1.2e-11
     true = prv.upper_bound(history, 1e-10, error, 0) - error
     assert prv.upper_bound(history, 1e-10 + lost, error, 0) < true, "the control"
-    assert true < prv.upper_bound(history, 1e-10 + lost, error, accounting.rounding_error(100_000))
+    assert true < prv.upper_bound(history, 1e-10 + lost, error, prv.rounding_error(100_000))
 
 
 @pytest.mark.slow

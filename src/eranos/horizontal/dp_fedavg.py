@@ -19,7 +19,7 @@ from eranos.errors import EranosWarning, InputError, warn
 from eranos.horizontal.run import Run as Record, averaged
 from eranos.horizontal.states import Layout, Vector
 from eranos.inference.network import Network, network_for
-from eranos.messages.release import Release, Update
+from eranos.messages.release import Release, Update, start_hash
 from eranos.party.charging import charged
 from eranos.party.dp_sgd import Run, events_for, read_examples, round_epsilon
 from eranos.privacy.accounting import DP_SGD, checked_epsilon
@@ -28,7 +28,7 @@ from eranos.privacy.gate import Consent, check_rounds
 from eranos.privacy.ledger import Ledger
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import as_formerly
-from eranos.study.records import checked_name, digest
+from eranos.study.records import checked_name
 from eranos.study.terms import Study, checked_study
 
 # Takes a party, the round from 0, the shared weights and the party's first update.
@@ -124,7 +124,7 @@ def release_rounds(
         rows = one.prepared(*tables[name], start, first, device=device, progress=progress)
         with warnings.catch_warnings(action="ignore", category=EranosWarning):  # given above
             made = charged(study, ledgers[name], one.request, one.cost, lambda: rows, consent)
-        if made.update and made.update.start != digest(start.tolist()):
+        if made.update and made.update.start != start_hash(start):
             raise InputError(
                 f"The ledger of {name!r} holds round {index + 1} of a run with other parties or "
                 "epsilons. Resume with those, or train anew at another epsilon for this party."

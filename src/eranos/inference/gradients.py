@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +14,11 @@ from opacus.validators import ModuleValidator
 
 from eranos.arrays import Floats
 from eranos.errors import InputError
+from eranos.inference.inputs import Named, joined, mapped, tensors_of
 from eranos.models import FAILURES
+
+# A frozen weight of so many numbers is shared among the copies of a module.
+_SHARED = 2**12
 
 
 def trainable(module: Any) -> list[Any]:
@@ -34,8 +39,20 @@ def load_weights(module: Any, weights: Floats) -> None:
 
 def outputs_of(module: Any, x: Any) -> Any:
     """A row of outputs for each row of `x`."""
-    outputs = module(x)
-    return getattr(outputs, "logits", outputs).reshape(len(x), -1)
+    outputs = module(**x.tensors) if isinstance(x, Named) else module(x)
+    logits: Any = outputs["logits"] if isinstance(outputs, Mapping) else outputs
+    return getattr(logits, "logits", logits).reshape(len(x), -1)
+
+
+def working_copy(module: Any) -> Any:
+    """A copy that shares the memory of the large frozen weights. It can be moved to a device."""
+    frozen = (p for p in module.parameters() if not p.requires_grad and p.numel() >= _SHARED)
+    shared = {
+        id(p): torch.nn.Parameter(p.data, requires_grad=False)
+        for p in frozen
+        if type(p) is torch.nn.Parameter
+    }
+    return copy.deepcopy(module, shared)
 
 
 @contextmanager
@@ -45,7 +62,7 @@ def per_row(module: Any, device: str | None = None) -> Iterator[Any]:
     Hooks, since Opacus's ghost clipping does not clip a loss of shape (rows, 1). Dropout is off,
     and frozen normalization uses its stored statistics, so that no row affects another.
     """
-    own = copy.deepcopy(module).train(False).to(device)
+    own = working_copy(module).train(False).to(device)
     for layer in own.modules():
         layer.training = any(p.requires_grad for p in layer.parameters(recurse=False))
         if getattr(layer, "inplace", False):  # which backward hooks cannot follow
@@ -83,7 +100,7 @@ def check_private(module: Any, probes: Any) -> None:
         raise InputError("The module has no trainable weights. Set requires_grad on some.")
     if any(parameter.element_size() < 4 for parameter in trainable(module)):
         raise InputError("Half precision is too coarse to bound a gradient. Train in float32.")
-    if faults := ModuleValidator.validate(copy.deepcopy(module).train(), strict=False):
+    if faults := ModuleValidator.validate(working_copy(module).train(), strict=False):
         raise InputError(
             f"Opacus cannot make the module private: {str(faults[0]).split('. ')[0]}. Freeze that "
             "layer or replace it, as with GroupNorm or LayerNorm for batch normalization."
@@ -92,9 +109,10 @@ def check_private(module: Any, probes: Any) -> None:
         fault = _fault(module, probes)
     except FAILURES as error:
         raise InputError(
-            f"The module fails on the probes: {error!s:.200}. It must take one tensor of any "
-            "number of rows, even one, and return one tensor with as many. Opacus also needs each "
-            "trainable layer's input to have those rows, so freeze one that takes positions alone."
+            f"The module fails on the probes: {error!s:.200}. It must take inputs of any number "
+            "of rows, even one, and return one tensor with as many, or that as `logits`. Opacus "
+            "also needs each trainable layer's input to have those rows, so freeze one that takes "
+            "positions alone."
         ) from error
     if fault:
         raise InputError(f"Clipping cannot bound a row's effect on this module: {fault}.")
@@ -102,30 +120,61 @@ def check_private(module: Any, probes: Any) -> None:
 
 def _fault(module: Any, probes: Any) -> str | None:
     first, others = probes[:1], [probes[1:3], probes[3:8]]
-    if probes.is_floating_point():
+    if any(tensor.is_floating_point() for tensor in tensors_of(probes)):
         # Probes often share a range, which would hide a layer that scales by the batch's.
-        others += [30 * probes[1:3] + 7, -30 * probes[1:3] - 7]
-    own = copy.deepcopy(module)
-    outputs = outputs_of(own, first)
-    parts = torch.autograd.grad(outputs[0, 0], trainable(own), materialize_grads=True)
-    expected = np.append(outputs.detach(), torch.cat([part.reshape(-1) for part in parts]))
-    outputs_of(own, probes)
-    states = zip(own.state_dict().values(), module.state_dict().values(), strict=True)
+        others += [_scaled(probes[1:3], 1), _scaled(probes[1:3], -1)]
+    own = _awake(module)
+    before = _checksums(own)
+    with torch.enable_grad():
+        output = outputs_of(own, first)
+        parts = torch.autograd.grad(output[0, 0], trainable(own), materialize_grads=True)
+    expected = torch.cat([one.detach().reshape(-1) for one in (output, *parts)])
+    with torch.no_grad():
+        outputs_of(own, probes[:16])
     renormalized = any(getattr(layer, "max_norm", None) for layer in own.modules())
-    if renormalized or not all(torch.equal(*pair) for pair in states):
+    if renormalized or _checksums(own) != before:
         return "its forward pass changes its own weights. Remove max_norm, or the layer that does"
-    with per_row(module) as hooked:
-        for batch in (first, *(torch.cat([first, some]) for some in others)):
-            found, gradients = jacobians(hooked, weights_of(module), batch)
-            gap = np.linalg.norm(np.append(found[0], gradients[0, 0]) - expected)
-            if len(gradients) == len(batch) and gap <= 1e-3 * np.linalg.norm(expected):
+    with per_row(own) as hooked:
+        for batch in (first, *(joined([first, some]) for some in others)):
+            seen: list[Any] = []
+            rows = row_gradients(hooked, batch, lambda f, seen=seen: seen.append(f) or f[:, 0])
+            found = torch.cat([one[0].detach().reshape(-1) for one in (*seen, *rows)])
+            whole = all(len(one) == len(batch) for one in rows)
+            if whole and (found - expected).norm() <= 1e-3 * expected.norm():
                 continue
             if len(batch) > 1:
                 return (
-                    "a row's gradient depends on the other rows. Remove the layer that mixes them"
+                    "a row's gradient depends on the other rows. Remove the layer that mixes them, "
+                    "and freeze any whose input has no row for each example, such as positions"
                 )
             return (
                 "Opacus's gradient is not autograd's. Use each weight only through its own layer, "
                 "and dropout only as torch.nn.Dropout"
             )
     return None
+
+
+def _scaled(x: Any, sign: int) -> Any:
+    """Decimals, but for a mask, far out of their range."""
+    far = mapped(lambda one: sign * (30 * one + 7) if one.is_floating_point() else one, x)
+    if isinstance(x, Named):
+        return Named({n: x.tensors[n] if "mask" in n else one for n, one in far.tensors.items()})
+    return far
+
+
+def _awake(module: Any) -> Any:
+    """A copy with no matrix of zeros, such as LoRA's B, which hides the gradients before it."""
+    own, generator = working_copy(module), torch.Generator().manual_seed(0)
+    for parameter in trainable(own):
+        if parameter.ndim > 1 and not parameter.any():
+            parameter.data.normal_(std=0.02, generator=generator)
+    return own
+
+
+def _checksums(module: Any) -> list[int]:
+    return [zlib.crc32(bytes_of(tensor)) for tensor in module.state_dict().values()]
+
+
+def bytes_of(tensor: Any) -> Any:
+    """Without a copy, where it lies in one piece."""
+    return tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data

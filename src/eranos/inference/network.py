@@ -6,6 +6,7 @@ It is what everyone knows before training: a module, its starting weights and pu
 import copy
 import hashlib
 import os
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -20,12 +21,15 @@ from eranos.arrays import Floats
 from eranos.errors import InputError, warn
 from eranos.files import PathLike, read_bytes, write_bytes
 from eranos.inference.gradients import (
+    bytes_of,
     check_private,
     load_weights,
     outputs_of,
     trainable,
     weights_of,
+    working_copy,
 )
+from eranos.inference.inputs import Named, as_probes, finite_rows, like
 from eranos.messages.reward import Reward, checked_reward
 from eranos.study.cell_warnings import cell_warnings
 from eranos.study.consistency import training_obstacle
@@ -33,7 +37,7 @@ from eranos.study.encoding import Encoding
 from eranos.study.kinds import widths
 from eranos.study.made_up import made_up
 from eranos.study.mlp import Layers, as_logits
-from eranos.study.records import MOST_WEIGHTS, drawn_problem
+from eranos.study.records import MOST_TRAINED, drawn_problem
 from eranos.study.rows import RowReader, gathered
 from eranos.study.terms import Study, checked_study
 from eranos.tables.source import Table
@@ -41,6 +45,7 @@ from eranos.tables.source import Table
 FORMAT = "1"
 _PROBES = "eranos.probes"
 _FEWEST_PROBES = 10
+_ROWS = 256
 _FILE = "Give its file with --public, or as model= in Python."
 
 
@@ -49,8 +54,9 @@ class Network:
 
     Args:
         module: It is copied. Parameters with `requires_grad` are trained, and the rest stay frozen.
-        probes: Public inputs, with no labels. The mediator learns from them how a gradient depends
-            on the truth, so a few hundred should resemble the parties' inputs.
+        probes: Public inputs, with no labels: a tensor, or a dict of tensors such as a tokenizer's
+            output. The mediator reads updates on them, so a few hundred should resemble the
+            parties' inputs.
 
     >>> network = Network(torch.nn.Linear(2, 1), np.linspace(-1, 1, 40).reshape(20, 2))
     >>> len(network.fingerprint)
@@ -63,16 +69,17 @@ class Network:
         if any(map(torch.nn.parameter.is_lazy, module.parameters())):
             raise InputError("The module has lazy weights. Run it once on the probes first.")
         self._module = copy.deepcopy(module).cpu().train(False)
-        self._probes = self._inputs(probes).clone()
-        if len(self._probes) < _FEWEST_PROBES or not self._probes.isfinite().all():
+        kinds = [p.dtype for p in self._module.parameters() if p.is_floating_point()]
+        self._probes = as_probes(probes, kinds[0] if kinds else torch.float32, self._pad_token)
+        if len(self._probes) < _FEWEST_PROBES or not finite_rows(self._probes).all():
             raise InputError(
                 f"There are {len(self._probes)} probes, or some hold NaN. Give at least "
                 f"{_FEWEST_PROBES} finite ones, and better 300."
             )
         count = sum(p.numel() for p in trainable(self._module))
-        if count > MOST_WEIGHTS:
+        if count > MOST_TRAINED:
             raise InputError(
-                f"The module has {count:,} trainable weights, and the limit is {MOST_WEIGHTS:,}. "
+                f"The module has {count:,} trainable weights, and the limit is {MOST_TRAINED:,}. "
                 "Freeze more of it, and train a head or an adapter."
             )
         check_private(self._module, self._probes)
@@ -84,12 +91,18 @@ class Network:
         digest = hashlib.sha256()
         for name, tensor in sorted(self._tensors().items()):
             digest.update(f"{name} {name in trained} {list(tensor.shape)}".encode())
-            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
+            digest.update(bytes_of(tensor))
         return digest.hexdigest()
 
     def save(self, path: PathLike) -> None:
         """Write the weights and the probes as safetensors."""
-        write_bytes(path, to_safetensors(self._tensors(), {"format": "pt", "eranos": FORMAT}))
+        tensors, seen = self._tensors(), set()
+        for name, tensor in tensors.items():
+            # safetensors refuses two names for one piece of memory, as tied weights are.
+            memory = tensor.untyped_storage().data_ptr()
+            tensors[name] = tensor.contiguous().clone() if memory in seen else tensor.contiguous()
+            seen.add(memory)
+        write_bytes(path, to_safetensors(tensors, {"format": "pt", "eranos": FORMAT}))
 
     @classmethod
     def load(cls, path: PathLike, module: Any) -> "Network":
@@ -97,7 +110,9 @@ class Network:
         module = copy.deepcopy(module)
         try:
             tensors = from_safetensors(read_bytes(path))
-            probes = tensors.pop(_PROBES)
+            names = [name for name in tensors if name.startswith(f"{_PROBES}.")]
+            named = {name.removeprefix(f"{_PROBES}."): tensors.pop(name) for name in names}
+            probes = named or tensors.pop(_PROBES)
             module.load_state_dict(tensors)
         except (KeyError, RuntimeError, SafetensorError):
             raise InputError(
@@ -116,16 +131,12 @@ class Network:
 
     def predict(self, reward: Reward, inputs: Any) -> Floats:
         """Average the draws' predictions: a number, or a probability for each class."""
-        module, x, total = self.module(reward), self._like_probes(inputs), 0
+        draws, x, total = self._draws(reward), self._like_probes(inputs), np.zeros(())
         if not len(x):
             return self.predict(reward, self._probes[:1])[:0]
         number = reward.study.target.continuous
-        with torch.no_grad():
-            for draw in reward.draws:
-                load_weights(module, draw)
-                outputs = torch.cat([outputs_of(module, some) for some in x.split(256)])
-                by_output = outputs.double().numpy().T
-                total += by_output[0] if number else softmax(as_logits(by_output), axis=0).T
+        for outputs in self._outputs_of_each(draws, x):
+            total = total + (outputs[:, 0] if number else softmax(as_logits(outputs.T), axis=0).T)
         mean = np.asarray(total) / len(reward.draws)
         return Encoding.of(reward.study).number.in_own_units(mean) if number else mean
 
@@ -140,32 +151,35 @@ class Network:
             )
         return reward.draws
 
-    def _inputs(self, x: Any) -> Any:
-        """Decimals take the module's own precision. Whole numbers, such as tokens, stay."""
-        try:
-            tensor = x.detach().cpu() if torch.is_tensor(x) else torch.tensor(np.asarray(x))
-        except (TypeError, ValueError):
-            raise InputError("The inputs are not one array of numbers. Give a tensor.") from None
-        kinds = [p.dtype for p in self._module.parameters() if p.is_floating_point()]
-        return tensor.to(kinds[0]) if kinds and tensor.is_floating_point() else tensor
+    def _outputs(self, weights: Floats, x: Any = None, *, device: str | None = None) -> Floats:
+        """A row of outputs for each of the probes, or of inputs from `_like_probes`."""
+        return next(self._outputs_of_each([weights], x, device=device))
+
+    def _outputs_of_each(
+        self, draws: Iterable[Floats], x: Any = None, *, device: str | None = None
+    ) -> Iterator[Floats]:
+        """The same for several sets of weights, with one copy of the module on the device."""
+        module, x = working_copy(self._module).to(device), self._probes if x is None else x
+        pieces = (x if len(x) else self._probes[:1]).split(_ROWS)
+        for weights in draws:
+            load_weights(module, weights)
+            with torch.no_grad():
+                outputs = torch.cat([outputs_of(module, some.to(device)) for some in pieces])
+            yield np.asarray(outputs[: len(x)].cpu().double())
 
     def _like_probes(self, given: Any) -> Any:
-        x, probes = self._inputs(given), self._probes
-        if x.ndim != probes.ndim or x.shape[1:] != probes.shape[1:]:
-            raise InputError(
-                f"The inputs have shape {tuple(x.shape)}. Give a row for each, of the probes' "
-                f"shape, {tuple(probes.shape[1:])}."
-            )
-        if not probes.is_floating_point() and x.dtype != probes.dtype:
-            raise InputError(
-                f"The inputs are {x.dtype} and the probes {probes.dtype}. Give both the same type "
-                "and scale."
-            )
-        return x.to(probes.dtype)
+        return like(given, self._probes, self._pad_token)
+
+    @property
+    def _pad_token(self) -> int | None:
+        token = getattr(getattr(self._module, "config", None), "pad_token_id", None)
+        return token if isinstance(token, int) else None
 
     def _tensors(self) -> dict[str, Any]:
-        tensors = {**self._module.state_dict(), _PROBES: self._probes}
-        return {name: tensor.detach().contiguous().clone() for name, tensor in tensors.items()}
+        probes = {_PROBES: self._probes}
+        if isinstance(self._probes, Named):
+            probes = {f"{_PROBES}.{name}": one for name, one in self._probes.tensors.items()}
+        return {**self._module.state_dict(), **probes}
 
 
 def prepare(study: Study, data: Table, *, fit_start: bool = False) -> tuple[Study, Network]:

@@ -11,7 +11,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Final, Literal, Self, get_args
@@ -51,6 +51,7 @@ Bounded = Annotated[Number, Field(gt=-LARGEST, lt=LARGEST)]
 # For a key that most files have no use for: it is left out unless it holds something.
 WHERE_USED = Field(exclude_if=lambda value: value is None)
 
+_LISTS = WithJsonSchema({"type": "array", "items": {"type": "array", "items": {"type": "number"}}})
 _SCHEMA = WithJsonSchema(
     {
         "type": "object",
@@ -82,7 +83,7 @@ Matrix = Annotated[
     Floats,
     PlainValidator(_matrix),
     PlainSerializer(lambda matrix: matrix.tolist()),
-    WithJsonSchema({"type": "array", "items": {"type": "array", "items": {"type": "number"}}}),
+    _LISTS,
 ]
 
 
@@ -213,6 +214,25 @@ Codes = Annotated[NDArray[Any], PlainValidator(partial(_read, "<u4", 1)), _WRITE
 CodeRows = Annotated[NDArray[Any], PlainValidator(partial(_read, "<u4", 2)), _WRITER, _SCHEMA]
 Numbers = Annotated[NDArray[Any], PlainValidator(partial(_read, "<f8", 1)), _WRITER, _SCHEMA]
 NumberRows = Annotated[NDArray[Any], PlainValidator(partial(_read, "<f8", 2)), _WRITER, _SCHEMA]
+
+
+def _weights(given: Any) -> NDArray[Any]:
+    if not isinstance(given, Mapping) and getattr(given, "dtype", None) != np.float32:
+        return _matrix(given)
+    array = _read("<f4", 2, given)
+    if array.size and max(array.max(), -array.min()) >= LARGEST:
+        raise ValueError(f"must be a matrix of numbers smaller than {LARGEST:g}")
+    return array
+
+
+# A matrix that may be large. Its type is its form, so either is written again as it was read:
+# float32 is base64, and float64 is lists of numbers.
+Weights = Annotated[
+    NDArray[Any],
+    PlainValidator(_weights),
+    PlainSerializer(lambda rows: _written(rows) if rows.dtype == np.float32 else rows.tolist()),
+    WithJsonSchema({"anyOf": [_LISTS.json_schema, _SCHEMA.json_schema]}),
+]
 
 
 def folder_name(name: str) -> str:

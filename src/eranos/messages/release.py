@@ -1,5 +1,6 @@
 """The release, which is all that leaves a party, and the interim model that one refines."""
 
+import hashlib
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,11 +12,20 @@ from pydantic import Field, StrictBool, model_validator
 from eranos.arrays import Floats
 from eranos.errors import InputError
 from eranos.files import PathLike
-from eranos.messages.base import LARGEST, WHERE_USED, Bounded, Hash, Matrix, Message, PrivacyLabel
+from eranos.messages.base import (
+    LARGEST,
+    WHERE_USED,
+    Bounded,
+    Hash,
+    Matrix,
+    Message,
+    PrivacyLabel,
+    Weights,
+)
 from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.privacy.accounting import DP_SGD, MAX_EPSILON, Event
 from eranos.study.model import MOST_SHARDS
-from eranos.study.records import Count, Name, Number, Positive, Record, digest
+from eranos.study.records import MOST_WEIGHTS, Count, Name, Number, Positive, Record, digest
 from eranos.tables.cells import Scalar
 
 # A release counts for nothing if its noised count is within so many standard deviations of zero.
@@ -92,7 +102,7 @@ class Update(Record):
     counted: StrictBool
     noisy_count: Bounded
     divisor: Annotated[Bounded, Field(gt=0)]
-    path: Matrix
+    path: Weights
 
     @property
     def checkpoints(self) -> Floats:
@@ -105,6 +115,13 @@ class Update(Record):
     def event(self, rate: float) -> Event:
         count = self.count_multiplier if self.counted else None
         return Event(self.multiplier, DP_SGD, rate=rate, steps=self.steps, count_multiplier=count)
+
+
+def start_hash(weights: Floats) -> str:
+    """An update's `start`. Beyond what version 0.1.0 could train, JSON would take too long."""
+    if len(weights) <= MOST_WEIGHTS:
+        return digest(weights.tolist())
+    return hashlib.sha256(np.ascontiguousarray(weights, "<f8").data).hexdigest()
 
 
 class Answers(Record):
@@ -145,8 +162,10 @@ class Release(Message):
     """
 
     _remedy = "Check the path, or ask the party for it again: repeating a release is free."
-    # Room for 5,000 probes of 1,000 features. The statistics of any study take under 30 MB.
+    # Room for 5,000 probes of 1,000 features, or the largest module's update. The statistics of any
+    # study take under 30 MB.
     _largest = 160 * 10**6
+    _has_base64 = True
 
     kind: Literal["release"]
     method: Literal["statistics", "dp-sgd", "probes"]

@@ -3,10 +3,9 @@
 Opacus computes and clips the gradients. The batches, the noise and the divisor are ours.
 """
 
-import copy
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,9 +18,17 @@ from eranos.arrays import Floats, Ints
 from eranos.devices import checked_device
 from eranos.display.text import meter
 from eranos.errors import InputError
-from eranos.inference.gradients import load_weights, per_row, row_gradients, trainable
+from eranos.inference.gradients import (
+    load_weights,
+    outputs_of,
+    per_row,
+    row_gradients,
+    trainable,
+    working_copy,
+)
+from eranos.inference.inputs import finite_rows, tensors_of
 from eranos.inference.network import Network
-from eranos.messages.release import Release, Update
+from eranos.messages.release import Release, Update, start_hash
 from eranos.models import FAILURES
 from eranos.party.charging import prepared
 from eranos.party.frames import as_table
@@ -34,7 +41,7 @@ from eranos.privacy.gaussian_mechanism import noised_exactly
 from eranos.privacy.isolation import generators_of, reseeded
 from eranos.privacy.slips import Prepared
 from eranos.study.encoding import Encoding
-from eranos.study.records import digest
+from eranos.study.records import MOST_WEIGHTS
 from eranos.study.rows import Rows
 from eranos.study.terms import Study
 
@@ -75,12 +82,12 @@ def read_examples(encoding: Encoding, data: Any, network: Network) -> tuple[Exam
     study, x, steady = encoding.study, None, None
     if study.model.module:
         x, table = _inputs_and_table(encoding, data, network)
-        steady, data = None if _augmented(data, x, network) else x, table
+        steady, data = None if _augmented(data, x, network) else _flat(x), table
     elif isinstance(data, tuple):
         data = as_table(study, *data)
     rows, intake = selected_rows(encoding, data, inputs=steady)
     examples = Examples.of(rows, encoding, None if x is None else x[rows.group])
-    if len(rows) and (bad := int((~examples.x.isfinite()).reshape(len(rows), -1).any(dim=1).sum())):
+    if len(rows) and (bad := int((~finite_rows(examples.x)).sum())):
         intake = intake.noting(
             f"NaN or infinity is in {bad:,} of the inputs. Mend or remove those rows."
         )
@@ -125,15 +132,16 @@ def trained(
             gradient = noised(summed(rows), training.clip, event.multiplier, entropy)
             weights -= training.learning_rate / divisor * gradient
             show(step + 1, event.steps)
+    path = np.vstack([checkpoints / np.bincount(stages)[:, None], weights - start])
     return Update(
         multiplier=event.multiplier,
         steps=event.steps,
         count_multiplier=count_multiplier,
-        start=digest(start.tolist()),
+        start=start_hash(start),
         counted=earlier is None,
         noisy_count=count,
         divisor=divisor,
-        path=np.vstack([checkpoints / np.bincount(stages)[:, None], weights - start]),
+        path=path.astype(np.float32) if len(start) > MOST_WEIGHTS else path,
     )
 
 
@@ -239,7 +247,8 @@ def _inputs_and_table(encoding: Encoding, data: Any, network: Network) -> tuple[
     try:
         given, *parts = _collated(data, network, len(names))
         listed = (part.tolist() if hasattr(part, "tolist") else list(part) for part in parts)
-        cells = [np.array(column, dtype=object).reshape(len(given)) for column in listed]
+        count = len(next(iter(given.values())) if isinstance(given, Mapping) else given)
+        cells = [np.array(column, dtype=object).reshape(count) for column in listed]
         table = pd.DataFrame(dict(zip(names, cells, strict=True)))
     except FAILURES:
         wanted = "(inputs, targets, people)" if study.privacy.unit else "(inputs, targets)"
@@ -247,13 +256,13 @@ def _inputs_and_table(encoding: Encoding, data: Any, network: Network) -> tuple[
             f"A module of your own trains on {wanted}, all of one length, with inputs of one "
             "shape. Give those, or a Dataset of them."
         ) from None
-    x, module = network._like_probes(given), copy.deepcopy(network._module)
+    x, module = network._like_probes(given), working_copy(network._module)
     try:
         # Now, since a failure in training would depend on which rows were sampled. On a copy, so
         # that nothing of the rows can stay in the public module.
         with torch.no_grad(), reseeded([]):
             for some in x.split(256) if len(x) else ():
-                module(some)
+                outputs_of(module, some)
     except FAILURES as error:
         raise InputError(
             f"The module fails on some of the inputs: {error!s:.200}. Mend or remove them."
@@ -267,7 +276,14 @@ def _augmented(data: Any, x: Any, network: Network) -> bool:
         return False
     some = torch.utils.data.Subset(data, range(min(len(x), _REREAD)))
     again = network._like_probes(_collated(some, network, 0)[0])
-    return not torch.allclose(again, x[:_REREAD], rtol=0, atol=0, equal_nan=True)
+    return not torch.allclose(_flat(again), _flat(x[:_REREAD]), rtol=0, atol=0, equal_nan=True)
+
+
+def _flat(x: Any) -> Any:
+    first, *others = tensors_of(x)
+    if not others:
+        return first
+    return torch.cat([one.double()[..., None].flatten(1) for one in (first, *others)], dim=1)
 
 
 def _collated(data: Any, network: Network, columns: int) -> Any:

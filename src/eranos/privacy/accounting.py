@@ -9,7 +9,6 @@ Every rounding is on the safe side. A guarantee may also be stated as Renyi diff
 """
 
 import math
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -139,15 +138,6 @@ def remaining_epsilon(
     return float(Context(prec=4, rounding=ROUND_FLOOR).create_decimal(epsilon))
 
 
-def rounding_error(steps: int) -> float:
-    """How much of delta the numerical accountant may lose to rounding.
-
-    Each step's probabilities are off by a rounding of 1, and composing adds these up. Against the
-    same sums in extended precision, the most that was lost is about a quarter of this.
-    """
-    return 2 * steps * sys.float_info.epsilon
-
-
 @dataclass(frozen=True)
 class Renyi:
     """(order, epsilon)-Renyi differential privacy, which can stand wherever an epsilon is given.
@@ -189,7 +179,7 @@ class Renyi:
 
 @lru_cache(maxsize=1024)
 def _numerical(history: tuple[Steps, ...], delta: float) -> float:
-    from eranos.privacy.prv import upper_bound
+    from eranos.privacy.prv import rounding_error, upper_bound
 
     # Whole-table steps are exactly one step, and the accountant errs less on fewer.
     whole = math.fsum(count / multiplier**2 for multiplier, rate, count in history if rate == 1)

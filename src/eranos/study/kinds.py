@@ -1,8 +1,7 @@
 """The kinds of model, as far as a study and a release need to know them.
 
 A `Kind` says which studies call for it, how it bounds a row, and which options it can take.
-How a kind's releases are read is its `Family`, in
-`inference/families/`, which no privacy guarantee rests on.
+Its `Family`, in `inference/families/`, reads its releases, and no privacy guarantee rests on that.
 """
 
 import math
@@ -170,6 +169,14 @@ def widths(study: "Study") -> tuple[int, ...]:
 def weight_count(study: "Study") -> int:
     layers = widths(study)
     return sum(a * b for a, b in pairwise(layers)) + sum(layers[2:])
+
+
+def is_network(study: "Study") -> bool:
+    """And not a regression, as a multi-class model is if `rank` covers all its weights."""
+    model = study.model
+    return kind_of(study).has_weights and bool(
+        model.module or model.hidden or weight_count(study) > model.training.rank
+    )
 
 
 def draw_size(study: "Study") -> int:

@@ -27,6 +27,8 @@ MOST_NESTING = 16
 MOST_PARTIES = 10_000
 MOST_COEFFICIENTS = 1000
 MOST_WEIGHTS = 50_000
+# Of a module of one's own. Two rows of so many fit in a release.
+MOST_TRAINED = 14_000_000
 MOST_DRAWN = 10**7
 # tomllib's time and memory grow with the square of the number of parts in a dotted key.
 _PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""

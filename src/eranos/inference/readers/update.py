@@ -13,7 +13,7 @@ from eranos.errors import InputError
 from eranos.inference.readers.reader import Likeness, PayloadReader, Sketch
 from eranos.messages.release import EMPTY_WITHIN, Release, Update
 from eranos.messages.sentences import Sentence, say
-from eranos.privacy.accounting import Event, composed_epsilon, rounding_error
+from eranos.privacy.accounting import Event, composed_epsilon
 from eranos.privacy.dp_sgd import divisor_for
 from eranos.study.encoding import Encoding
 from eranos.study.terms import Study
@@ -44,6 +44,8 @@ class UpdateReader(PayloadReader):
         if not (2 <= len(update.path) <= 6 and math.isclose(update.divisor, divisor)):
             return "its checkpoints or its divisor are not what training gives"
         if release.epsilon:
+            from eranos.privacy.prv import rounding_error
+
             spent = composed_epsilon([update.event(training.rate)], study.privacy.delta)
             # At the least delta and the most steps, rounding alone moves the accountant's figure.
             rounding = min(rounding_error(update.steps) / study.privacy.delta, 0.5)
