@@ -1,0 +1,262 @@
+"""An ordinary fit of a network's trained weights to raw rows. It is not private.
+
+Adam needs no learning rate here: that is set so that a step moves the outputs by a fixed amount,
+whatever the scale of the weights. Rows that are held out say when to stop, and how sure to be.
+"""
+
+import copy
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from eranos.arrays import Floats, Ints
+from eranos.devices import checked_device
+from eranos.inference.gradients import load_weights, outputs_of, trainable
+from eranos.inference.network import Network
+from eranos.study.mlp import as_logits
+from eranos.study.terms import Study
+
+_BATCH = 32
+# How far a step moves the outputs: in log odds, or in units of a number's scale.
+_MOVE = {False: 0.25, True: 0.03}
+# The learning rate finds its level in so many steps. It is then checked less, and never passes it.
+_WARM_UP, _CHECK_EVERY = 20, 10
+# A run has this many steps times the root of its rows: 40 epochs of 200 rows, and 2.5 of 50,000.
+_STEPS_PER_ROOT = 18
+# How often in a run the held-out rows are scored, and after how many scores with no gain it ends.
+_LOOKS, _PATIENCE = 12, 4
+# A quarter of the rows is held out. A small party takes quarters in turn, until it has enough.
+_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UNITS = 4, 100, 1000, 8
+# With less than this part held out, a second run on all the rows would not repay its time.
+_WORTH_REFITTING = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    """Further inputs, with a probability for each class. They have `weight` against the rows' 1."""
+
+    x: Any
+    probabilities: Floats
+    weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A run from `start` on the rows that are not held out, at its best on those that are.
+
+    `losses` has each held-out row's, once the logits are multiplied by `sharpness`.
+    """
+
+    start: Floats
+    lessons: Lessons | None
+    weights: Floats
+    steps: int
+    sharpness: float
+    losses: Floats
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean()) if len(self.losses) else 0.0
+
+
+def fitted(
+    network: Network, study: Study, x: Any, y: Any, start: Floats, *, device: str | None = None
+) -> Floats:
+    """The weights after training from `start`. The same rows always give the same weights."""
+    fitter = Fitter(network, study, x, np.asarray(y, dtype=np.float64), device=device)
+    return fitter.finished(fitter.attempt(start))
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """Fits to one party's encoded rows. Rows of one of the `units` are held out together."""
+
+    network: Network
+    study: Study
+    x: Any
+    y: Floats
+    units: Ints | None = None
+    device: str | None = None
+
+    def attempt(self, start: Floats, lessons: Lessons | None = None) -> Attempt:
+        if not self.folds:
+            # Nothing can say when to stop, so the run is short.
+            return Attempt(start, lessons, start, min(len(self.y), 1) * _WARM_UP, 1.0, np.zeros(0))
+        most = round(_STEPS_PER_ROOT * math.sqrt(len(self.folds[0][0])))
+        runs = [self._run(start, kept, lessons, most) for kept, _ in self.folds]
+        best, idle = Attempt(start, lessons, start, 0, *self.judged([start] * len(runs))), 0
+        for looks in zip(*runs, strict=True):
+            steps, weights = zip(*looks, strict=True)
+            found = Attempt(start, lessons, weights[0], steps[0], *self.judged(weights))
+            best, idle = (found, 0) if found.loss < best.loss else (best, idle + 1)
+            if idle == _PATIENCE:
+                break
+        return best
+
+    def finished(self, attempt: Attempt) -> Floats:
+        """The same run on all the rows, as sure of itself as the held-out rows allowed."""
+        rows, weights = np.arange(len(self.y)), attempt.weights
+        more = len(rows) / len(self.folds[0][0]) if self.folds else 1
+        if attempt.steps and (more > 1 + _WORTH_REFITTING or not self.folds):
+            run = self._run(attempt.start, rows, attempt.lessons, round(more * attempt.steps))
+            ((_, weights),) = deque(run, maxlen=1)
+        return np.where(self._head, attempt.sharpness * weights, weights)
+
+    def judged(self, by_fold: Sequence[Floats]) -> tuple[float, Floats]:
+        """The best factor on the logits that the module can take, and each held-out row's loss."""
+        pairs = zip(by_fold, self.folds, strict=True)
+        outputs = np.vstack([self.outputs(weights, self.x[held]) for weights, (_, held) in pairs])
+        y = np.concatenate([self.y[held] for _, held in self.folds])
+        if not np.isfinite(outputs).all():
+            return 1.0, np.full(len(y), np.inf)
+        if self.study.target.continuous:
+            return 1.0, (outputs[:, 0] - y) ** 2 / 2
+        logits = as_logits(outputs.T).T
+        factor = sharpness(logits, y) if self._head.any() else 1.0
+        return factor, _log_losses(factor * logits, y)
+
+    def outputs(self, weights: Floats, x: Any) -> Floats:
+        load_weights(self._module, weights)
+        return np.asarray(self._outputs(x).cpu(), dtype=np.float64)
+
+    @cached_property
+    def folds(self) -> list[tuple[Ints, Ints]]:
+        """Each has the rows to train on, and those that are held out."""
+        units = np.arange(len(self.y)) if self.units is None else self.units
+        if (count := int(units.max(initial=-1)) + 1) < _FEWEST_UNITS:
+            return []
+        parts = min(max(_FOLDS, len(units) // _MOST_HELD_OUT), count)
+        part = np.random.default_rng(0).permutation(count)[units] % parts
+        used = range(min(math.ceil(_ENOUGH_HELD_OUT * parts / len(units)), parts))
+        return [(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in used]
+
+    def _run(
+        self, start: Floats, rows: Ints, lessons: Lessons | None, steps: int
+    ) -> Iterator[tuple[int, Floats]]:
+        """Now and then, the steps so far and the recent weights' mean, which is less noisy."""
+        load_weights(self._module, start)
+        parameters, rng = trainable(self._module), np.random.default_rng(0)
+        optimizer = torch.optim.Adam(parameters, lr=1e-5)
+        mean, batches = _flat(parameters), _batches(rows, rng)
+        gauge, (group,) = self.x[rng.permutation(rows)[:_BATCH]], optimizer.param_groups
+        ceiling = 1.0
+        # Closer at first, since a good start can be at its best within a few steps.
+        looks = {math.ceil(steps * (look / _LOOKS) ** 1.5) for look in range(1, _LOOKS + 1)}
+        for step in range(1, steps + 1):
+            optimizer.zero_grad()
+            with torch.enable_grad():
+                self._loss(next(batches), lessons, rng).backward()
+            if not torch.nn.utils.clip_grad_norm_(parameters, 1e3).isfinite():
+                optimizer.zero_grad()
+            if step <= _WARM_UP or step % _CHECK_EVERY == 0:
+                factor = self._gauged_step(optimizer, gauge) ** (1 if step <= _WARM_UP else 0.5)
+                group["lr"] = min(factor * group["lr"], ceiling)
+                ceiling = group["lr"] if step == _WARM_UP else ceiling
+            else:
+                optimizer.step()
+            weights = _flat(parameters)
+            mean.lerp_(weights, 6 / (step + 5))
+            if step in looks:
+                yield step, np.asarray(mean.cpu(), dtype=np.float64)
+                # Other runs have used the module since.
+                load_weights(self._module, np.asarray(weights.cpu()))
+
+    def _gauged_step(self, optimizer: Any, gauge: Any) -> float:
+        """Take a step, and return how many times larger it should have been, up to 4."""
+        before = self._outputs(gauge)
+        optimizer.step()
+        moved = self._outputs(gauge) - before
+        if moved.shape[1] > 1:  # raising every logit changes nothing
+            moved -= moved.mean(dim=1, keepdim=True)
+        size = float(moved.nan_to_num().square().mean().sqrt())
+        return min(_MOVE[self.study.target.continuous] / max(size, 1e-30), 4)
+
+    def _loss(self, rows: Ints, lessons: Lessons | None, rng: np.random.Generator) -> Any:
+        outputs = outputs_of(self._module, self.x[rows].to(self._device))
+        y = outputs.new_tensor(self.y[rows])
+        if self.study.target.continuous:
+            return (outputs[:, 0] - y).square().mean() / 2
+        loss = torch.nn.functional.cross_entropy(_logits(outputs), y.long())
+        if lessons:
+            some = rng.permutation(len(lessons.x))[: _BATCH // 2]
+            outputs = outputs_of(self._module, lessons.x[some].to(self._device))
+            taught = outputs.new_tensor(lessons.probabilities[some])
+            loss += lessons.weight * torch.nn.functional.cross_entropy(_logits(outputs), taught)
+        return loss
+
+    def _outputs(self, x: Any) -> Any:
+        with torch.no_grad():
+            pieces = x.split(2 * _BATCH)
+            return torch.cat([outputs_of(self._module, one.to(self._device)) for one in pieces])
+
+    @cached_property
+    def _device(self) -> str:
+        return checked_device(self.device) or "cpu"
+
+    @cached_property
+    def _module(self) -> Any:
+        """A copy that shares the frozen weights. Dropout is off, as it is in DP-SGD."""
+        public = self.network._module
+        frozen = (one for one in public.parameters() if not one.requires_grad)
+        shared = {id(one): torch.nn.Parameter(one.data, requires_grad=False) for one in frozen}
+        module = copy.deepcopy(public, shared).to(self._device)
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.RNNBase):  # cuDNN has no backward pass otherwise
+                layer.training, layer.dropout = True, 0.0
+        return module
+
+    @cached_property
+    def _head(self) -> Any:
+        """Which weights multiply all the outputs, as a last linear layer's do, if any."""
+        parameters, x = trainable(self._module), self.network._probes[:4]
+        sizes = [parameter.numel() for parameter in parameters]
+        weights = self.network._start + np.random.default_rng(0).normal(0, 0.01, sum(sizes))
+        outputs = self.outputs(weights, x)
+        for layer in reversed(list(self._module.modules())):
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d):
+                own = set(map(id, layer.parameters()))
+                if len(layer.weight) != outputs.shape[1] or not layer.weight.requires_grad:
+                    continue
+                head = np.repeat([id(parameter) in own for parameter in parameters], sizes)
+                gap = self.outputs(weights * (1 + head), x) - 2 * outputs
+                if np.linalg.norm(gap) <= 1e-3 * np.linalg.norm(outputs):
+                    return head
+        return np.zeros(len(weights), dtype=bool)
+
+
+def sharpness(logits: Floats, y: Floats) -> float:
+    """The factor on the logits that predicts `y` best: the inverse of a temperature.
+
+    A weak prior around 1 keeps a few rows that are all right from making it certain.
+    """
+
+    def loss(logarithm: float) -> float:
+        return float(_log_losses(math.exp(logarithm) * logits, y).sum()) + logarithm**2
+
+    return math.exp(minimize_scalar(loss, bounds=(-9, 3), method="bounded").x)
+
+
+def _log_losses(logits: Floats, y: Floats) -> Floats:
+    return np.asarray(-log_softmax(logits, axis=1)[np.arange(len(y)), y.astype(int)])
+
+
+def _logits(outputs: Any) -> Any:
+    return torch.cat([0 * outputs, outputs], dim=1) if outputs.shape[1] == 1 else outputs
+
+
+def _flat(parameters: list[Any]) -> Any:
+    return torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+
+
+def _batches(rows: Ints, rng: np.random.Generator) -> Iterator[Ints]:
+    """Epoch after epoch, each in a new order."""
+    while True:
+        yield from np.array_split(rng.permutation(rows), math.ceil(len(rows) / _BATCH))
