@@ -12,7 +12,7 @@ from eranos.inference.gradients import load_weights, working_copy
 from eranos.inference.inputs import like
 from eranos.messages.release import Update, start_hash
 from eranos.study.records import digest
-from small_modules import WIDTH, lora, sentences
+from pretrained import WIDTH, lora, sentences
 
 
 @pytest.fixture(scope="module")
