@@ -30,6 +30,7 @@ from .messages.release import Release as Release
 from .messages.reward import Reward as Reward
 from .party.adding import add_columns as add_columns
 from .party.check import check as check
+from .party.fine_tune import fine_tune as fine_tune
 from .party.predictor import Predictor as Predictor
 from .party.release import release as release
 from .privacy.accounting import Renyi as Renyi

@@ -60,7 +60,7 @@ def test_it_stops_before_it_learns_the_noise(target):
 
 def test_it_is_repeatable_and_leaves_the_network_and_the_generator_alone():
     x, y = digits()
-    module = layers(64, 8, 10)
+    module = layers(64, 64, 10)
     module[0].requires_grad_(False)
     study, network = named(module, x[:20])
     start, state = network._start.copy(), torch.get_rng_state()

@@ -4,7 +4,6 @@ Adam needs no learning rate here: that is set so that a step moves the outputs b
 whatever the scale of the weights. Rows that are held out say when to stop, and how sure to be.
 """
 
-import copy
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -19,7 +18,7 @@ from scipy.special import log_softmax
 
 from eranos.arrays import Floats, Ints
 from eranos.devices import checked_device
-from eranos.inference.gradients import load_weights, outputs_of, trainable
+from eranos.inference.gradients import load_weights, outputs_of, trainable, working_copy
 from eranos.inference.network import Network
 from eranos.study.mlp import as_logits
 from eranos.study.terms import Study
@@ -32,7 +31,7 @@ _WARM_UP, _CHECK_EVERY = 20, 10
 # A run has this many steps times the root of its rows: 40 epochs of 200 rows, and 2.5 of 50,000.
 _STEPS_PER_ROOT = 18
 # How often in a run the held-out rows are scored, and after how many scores with no gain it ends.
-_LOOKS, _PATIENCE = 12, 4
+_LOOKS, _PATIENCE = 12, 5
 # A quarter of the rows is held out. A small party takes quarters in turn, until it has enough.
 _FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UNITS = 4, 100, 1000, 8
 # With less than this part held out, a second run on all the rows would not repay its time.
@@ -49,22 +48,33 @@ class Lessons:
 
 
 @dataclass(frozen=True, eq=False)
-class Attempt:
-    """A run from `start` on the rows that are not held out, at its best on those that are.
+class Verdict:
+    """Each held-out row's loss, once the logits are multiplied by `sharpness`."""
 
-    `losses` has each held-out row's, once the logits are multiplied by `sharpness`.
-    """
-
-    start: Floats
-    lessons: Lessons | None
-    weights: Floats
-    steps: int
     sharpness: float
     losses: Floats
 
     @property
     def loss(self) -> float:
         return float(self.losses.mean()) if len(self.losses) else 0.0
+
+    def rivals(self, best: "Verdict") -> bool:
+        """Whether it is no more than a standard error worse than `best`."""
+        if self is best or not math.isfinite(self.loss + best.loss):
+            return self.loss <= best.loss
+        gaps = self.losses - best.losses
+        return bool(gaps.sum() <= gaps.std() * math.sqrt(len(gaps)))
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A run from `start`, stopped where the held-out rows say, with the first fold's `weights`."""
+
+    start: Floats
+    lessons: Lessons | None
+    steps: int
+    weights: Floats
+    verdict: Verdict
 
 
 def fitted(
@@ -89,39 +99,44 @@ class Fitter:
     def attempt(self, start: Floats, lessons: Lessons | None = None) -> Attempt:
         if not self.folds:
             # Nothing can say when to stop, so the run is short.
-            return Attempt(start, lessons, start, min(len(self.y), 1) * _WARM_UP, 1.0, np.zeros(0))
+            return Attempt(start, lessons, min(len(self.y), 1) * _WARM_UP, start, self.judged([]))
         most = round(_STEPS_PER_ROOT * math.sqrt(len(self.folds[0][0])))
         runs = [self._run(start, kept, lessons, most) for kept, _ in self.folds]
-        best, idle = Attempt(start, lessons, start, 0, *self.judged([start] * len(runs))), 0
+        best, idle = Attempt(start, lessons, 0, start, self.judged([start] * len(runs))), 0
+        rivals = [best]
         for looks in zip(*runs, strict=True):
-            steps, weights = zip(*looks, strict=True)
-            found = Attempt(start, lessons, weights[0], steps[0], *self.judged(weights))
-            best, idle = (found, 0) if found.loss < best.loss else (best, idle + 1)
+            steps, by_fold = zip(*looks, strict=True)
+            found = Attempt(start, lessons, steps[0], by_fold[0], self.judged(by_fold))
+            best, idle = (found, 0) if found.verdict.loss < best.verdict.loss else (best, idle + 1)
+            rivals = [one for one in (*rivals, found) if one.verdict.rivals(best.verdict)]
             if idle == _PATIENCE:
                 break
-        return best
+        # With few rows the very best is often a fluke, and the middle of its rivals is not.
+        return rivals[len(rivals) // 2]
 
     def finished(self, attempt: Attempt) -> Floats:
-        """The same run on all the rows, as sure of itself as the held-out rows allowed."""
+        """The same run on all the rows, as sure of itself as the held-out rows allow."""
         rows, weights = np.arange(len(self.y)), attempt.weights
         more = len(rows) / len(self.folds[0][0]) if self.folds else 1
         if attempt.steps and (more > 1 + _WORTH_REFITTING or not self.folds):
             run = self._run(attempt.start, rows, attempt.lessons, round(more * attempt.steps))
             ((_, weights),) = deque(run, maxlen=1)
-        return np.where(self._head, attempt.sharpness * weights, weights)
+        factors = np.where(self._head, attempt.verdict.sharpness, 1)
+        return np.asarray(factors * weights, dtype=np.float64)
 
-    def judged(self, by_fold: Sequence[Floats]) -> tuple[float, Floats]:
-        """The best factor on the logits that the module can take, and each held-out row's loss."""
+    def judged(self, by_fold: Sequence[Floats]) -> Verdict:
+        if not self.folds:
+            return Verdict(1.0, np.zeros(0))
         pairs = zip(by_fold, self.folds, strict=True)
         outputs = np.vstack([self.outputs(weights, self.x[held]) for weights, (_, held) in pairs])
         y = np.concatenate([self.y[held] for _, held in self.folds])
         if not np.isfinite(outputs).all():
-            return 1.0, np.full(len(y), np.inf)
+            return Verdict(1.0, np.full(len(y), np.inf))
         if self.study.target.continuous:
-            return 1.0, (outputs[:, 0] - y) ** 2 / 2
+            return Verdict(1.0, (outputs[:, 0] - y) ** 2 / 2)
         logits = as_logits(outputs.T).T
         factor = sharpness(logits, y) if self._head.any() else 1.0
-        return factor, _log_losses(factor * logits, y)
+        return Verdict(factor, _log_losses(factor * logits, y))
 
     def outputs(self, weights: Floats, x: Any) -> Floats:
         load_weights(self._module, weights)
@@ -165,7 +180,7 @@ class Fitter:
             weights = _flat(parameters)
             mean.lerp_(weights, 6 / (step + 5))
             if step in looks:
-                yield step, np.asarray(mean.cpu(), dtype=np.float64)
+                yield step, mean.cpu().numpy().copy()
                 # Other runs have used the module since.
                 load_weights(self._module, np.asarray(weights.cpu()))
 
@@ -204,10 +219,7 @@ class Fitter:
     @cached_property
     def _module(self) -> Any:
         """A copy that shares the frozen weights. Dropout is off, as it is in DP-SGD."""
-        public = self.network._module
-        frozen = (one for one in public.parameters() if not one.requires_grad)
-        shared = {id(one): torch.nn.Parameter(one.data, requires_grad=False) for one in frozen}
-        module = copy.deepcopy(public, shared).to(self._device)
+        module = working_copy(self.network._module).to(self._device)
         for layer in module.modules():
             if isinstance(layer, torch.nn.RNNBase):  # cuDNN has no backward pass otherwise
                 layer.training, layer.dropout = True, 0.0

@@ -22,7 +22,7 @@ from eranos.inference.coefficients import (
     own_coefficients,
     reward_coefficients,
 )
-from eranos.inference.families.family import Family
+from eranos.inference.families.family import FOR_A_MODULE, Family
 from eranos.inference.families.table import family_of
 from eranos.inference.personalization import LinearModel, Model
 from eranos.messages.reward import Reward, checked_reward
@@ -48,7 +48,13 @@ def _follows_up(predictor: "Predictor") -> bool:
     return isinstance(reward, Reward) and bool(reward.study.target.event)
 
 
+def _refuse_module(reward: Reward, error: type[Exception] = InputError) -> None:
+    if reward.study.model.module:
+        raise error(FOR_A_MODULE)
+
+
 def _family_of(reward: Reward) -> Family:
+    _refuse_module(reward)
     if kind_of(reward.study).on_basis:
         raise InputError("The reward is on a basis. Use probes.predict(reward, inputs) in Python.")
     return family_of(Encoding.of(reward.study))
@@ -311,6 +317,7 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
 
     def _check_meaning(self, error: type[Exception] = InputError) -> None:
         """Predictions of the numbers are right under either reading. The study's names are not."""
+        _refuse_module(self._reward(), error)
         if _classifies(self) and self._labels().in_doubt:
             raise error(
                 "It was fitted on numbers that do not show which class each stands for. Give fit "

@@ -43,6 +43,11 @@ _LARGEST_LOG = 700
 _VAGUE = 100.0
 # How many targets are drawn for each stand-in.
 _OUTCOMES = 4
+FOR_A_MODULE = (
+    "The reward is for a module of your own. In Python, use network.predict(reward, inputs) to "
+    "predict, network.module(reward) for the module, or eranos.fine_tune(reward, data, "
+    "model=network) to train it further on your own rows."
+)
 
 
 class Measure(NamedTuple):

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from eranos.arrays import Floats
 from eranos.errors import InputError
-from eranos.inference.families.family import Family, OwnRows, tails
+from eranos.inference.families.family import FOR_A_MODULE, Family, OwnRows, tails
 from eranos.inference.families.linear import Linear
 from eranos.inference.families.logistic import Logistic
 from eranos.inference.families.multinomial import Multinomial
@@ -62,10 +62,7 @@ class _Network(Family):
     def at(self, theta: Floats) -> Ensemble:
         study = self.encoding.study
         if study.model.module:
-            raise InputError(
-                "The reward is for a module of your own. Use network.predict(reward, inputs) or "
-                "network.module(reward) in Python."
-            )
+            raise InputError(FOR_A_MODULE)
         variance = study.model.noise_variance if study.target.continuous else 0.0
         return Ensemble(Layers.of(self.encoding), np.atleast_2d(theta), variance)
 
