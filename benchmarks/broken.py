@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 import eranos
-from eranos.party import dp_sgd, statistics
+from eranos.party import clipping, dp_sgd, statistics
 from eranos.privacy import gaussian_mechanism
 from eranos.study import row_bounds
 from eranos.study.encoding import Encoding
@@ -58,7 +58,7 @@ def broken(fault: str | None) -> Iterator[None]:
                 "exact_sum",
                 lambda blocks, size, _: gaussian_mechanism.exact_sum(blocks, size, 1e4),
             ),
-            (dp_sgd, "_MARGIN", 1e6),
+            (clipping, "_MARGIN", 1e6),
         ],
         "an exact count": [
             (gaussian_mechanism, "noised_copies", exact_count),

@@ -57,3 +57,19 @@ def study_of(network, privacy=None, **training):
             "privacy": privacy or {},
         }
     )
+
+
+class Residual(torch.nn.Module):
+    """A block as torchvision writes it, with its sum and its activations in place."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.stem, self.head = torch.nn.Conv2d(1, 4, 3), torch.nn.Linear(4, 3)
+        self.conv, self.norm = torch.nn.Conv2d(4, 4, 3, padding=1), torch.nn.GroupNorm(2, 4)
+
+    def forward(self, x):
+        identity = torch.relu_(self.stem(x))
+        out = self.norm(self.conv(identity))
+        out += identity
+        return self.head(torch.relu_(out).mean(dim=(2, 3)))

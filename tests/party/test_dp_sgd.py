@@ -11,8 +11,9 @@ from dp_accounting.pld import PLDAccountant
 
 import eranos
 from eranos import BudgetError, EranosWarning, InputError
+from eranos.inference import footprint
 from eranos.inference.gradients import per_row
-from eranos.party import dp_sgd
+from eranos.party import clipping, dp_sgd
 from eranos.party.dp_sgd import read_examples
 from eranos.privacy.accounting import DP_SGD, Event, composed_epsilon
 from eranos.privacy.dp_sgd import training_events
@@ -41,7 +42,8 @@ def own(kind="class", module=None, **sections):
 def clipped(study, network, *data):
     examples = read_examples(Encoding.of(study), data, network)[0]
     with per_row(network._module) as module:
-        return dp_sgd.clipped_sum(study, module, examples)(np.arange(len(examples.units)))
+        clipper = dp_sgd.clipper_for(study, network, module, examples)
+        return clipper.summed(np.arange(len(examples.units))).numpy()
 
 
 @pytest.mark.parametrize("kind", TARGETS)
@@ -54,11 +56,11 @@ def test_the_clipped_norm_of_one_wild_row(kind):
 
 @pytest.mark.parametrize("kind", TARGETS)
 def test_gradients_match_one_row_at_a_time(kind, monkeypatch):
-    monkeypatch.setattr(dp_sgd, "_ROWS", 7)
+    monkeypatch.setattr(footprint, "_MOST_ROWS", 7)
     study, network = own(kind)
     x, y, expected = torch.randn(30, 4), torch.arange(30.0) % 2, 0
     for row, label in zip(x, y, strict=True):
-        loss = dp_sgd._losses(study, network._module(row[None]), label[None]).sum()
+        loss = clipping.losses(study, network._module(row[None]), label[None]).sum()
         parts = torch.autograd.grad(loss, list(network._module.parameters()))
         gradient = torch.cat([part.ravel() for part in parts]).numpy()
         expected += gradient * min(1, 0.999 / np.linalg.norm(gradient))
@@ -77,7 +79,7 @@ def test_a_bad_row_moves_the_sum_by_no_more_than_any_other(kind, bad):
 
 
 def test_a_person_with_many_rows_is_clipped_once(monkeypatch):
-    monkeypatch.setattr(dp_sgd, "_ROWS", 7)
+    monkeypatch.setattr(footprint, "_MOST_ROWS", 7)
     study, network = own(privacy={"unit": "id", "max_rows": 1000})
     x, people = (
         torch.cat([torch.randn(20, 4), 50 * torch.ones(1000, 4)]),
@@ -139,8 +141,6 @@ def test_modules_that_mix_rows_are_refused():
         own(module=normalized)
     with pytest.raises(InputError, match="depends on the other rows"):
         own(module=Centered(4, 3))
-    with pytest.raises(InputError, match="Half precision"):
-        own(module=torch.nn.Linear(4, 3).half())
     normalized[0].requires_grad_(False)
     study, network = own(module=normalized)
     x = torch.randn(9, 4)

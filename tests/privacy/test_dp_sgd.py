@@ -7,10 +7,11 @@ import os
 import mpmath
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 from scipy.special import ndtri
 
-from eranos.privacy import dp_sgd
+from eranos.privacy import dp_sgd, tensor_noise
 from eranos.privacy.dp_sgd import STEPS, noised, sampler_of
 from eranos.privacy.gaussian_mechanism import GRID, added, noised_exactly, secure_sampler
 from eranos.vertical import dp_counts, dp_embeddings
@@ -24,6 +25,10 @@ def from_one_word(total, sensitivity, multiplier, entropy):
     draws = ndtri(((words >> 1) + 0.5) / 2.0**64) * (1 - 2.0 * (words & 1))
     step = sensitivity * multiplier / STEPS
     return np.rint(total / step + draws * STEPS) * step
+
+
+def in_torch(total, *rest):
+    return tensor_noise.noised(torch.tensor(total), *rest).numpy()
 
 
 def spelling(draw):
@@ -51,27 +56,44 @@ def misplaced(sampler, deviations):
 
 @pytest.mark.parametrize("deviations", [0, 0.7, -3, 5.2, -5.4, 7, -8.5, 9.5, -13, 20])
 def test_every_cell_has_its_exact_chance(deviations):
-    assert misplaced(noised, deviations) == 0
+    assert misplaced(noised, deviations) == misplaced(in_torch, deviations) == 0
     if abs(deviations) > 6:
         assert misplaced(from_one_word, deviations) > 0, "the control"
 
 
-def test_floats_are_far_more_accurate_than_they_are_trusted_to_be():
+@pytest.mark.parametrize("ndtri", [ndtri, lambda p: torch.special.ndtri(torch.tensor(p)).item()])
+def test_floats_are_far_more_accurate_than_they_are_trusted_to_be(ndtri):
     words = np.exp2(np.random.default_rng(0).uniform(41, 64, 300)).astype(np.uint64)
     with mpmath.workprec(128):
-        for digits in (dp_sgd._TAIL >> 1, 2**63 - 1, *(words >> 1).tolist()):
+        for digits in (dp_sgd.TAIL >> 1, 2**63 - 1, *(words >> 1).tolist()):
             found = ndtri((np.uint64(digits) + 0.5) / 2.0**64)
             for end in (digits, digits + 1):
                 true = mpmath.sqrt(2) * mpmath.erfinv(mpmath.ldexp(end, -63) - 1)
-                assert abs(found - true) * STEPS < dp_sgd._DOUBT / 100
+                assert abs(found - true) * STEPS < dp_sgd.DOUBT / 100
 
 
 def test_floats_and_exact_arithmetic_agree(monkeypatch):
     total = np.random.default_rng(1).normal(size=300)
     fast = noised(total, 2.0, 3.0, np.random.default_rng(0).bytes)
-    monkeypatch.setattr(dp_sgd, "_DOUBT", 1.0)
+    monkeypatch.setattr(dp_sgd, "DOUBT", 1.0)
     monkeypatch.setattr(dp_sgd, "_BLOCK", 7)
     assert np.array_equal(noised(total, 2.0, 3.0, np.random.default_rng(0).bytes), fast)
+
+
+def test_torch_gives_the_same_noise_from_the_same_bytes():
+    total = np.random.default_rng(1).normal(size=1_000_000)
+    found = [f(total, 2.0, 3.0, np.random.default_rng(0).bytes) for f in (noised, in_torch)]
+    assert found[0].tobytes() == found[1].tobytes()
+
+
+def test_bytes_that_are_drawn_ahead_are_whole_and_used_once():
+    size = 8 * 400_001
+    with tensor_noise.drawn_ahead(os.urandom, size) as source:
+        words = np.concatenate([np.frombuffer(source(size), np.uint64) for _ in range(3)])
+        noise = in_torch(np.zeros(size // 8), 2.0, 3.0, source)
+    assert (np.diff(np.sort(words)) == 0).sum() <= 1
+    assert stats.kstest(noise, "norm", (0, 6)).pvalue > 1e-9
+    assert stats.kstest(noise, "norm", (0, 5.7)).pvalue < 1e-9, "the control"
 
 
 def test_a_gradient_has_its_law_and_lies_on_a_public_grid():
@@ -83,7 +105,8 @@ def test_a_gradient_has_its_law_and_lies_on_a_public_grid():
     assert dp_sgd.poisson(200_000, 0.1, entropy).mean() == pytest.approx(0.1, abs=0.002)
 
 
-def test_a_zero_does_not_keep_the_sign_of_the_sum():
+@pytest.mark.parametrize("noised", [noised, in_torch])
+def test_a_zero_does_not_keep_the_sign_of_the_sum(noised):
     with mpmath.workprec(800):
         found = noised(np.array([-0.1]), 1, STEPS, spelling(mpmath.mpf(-0.1) / STEPS))
     assert found.tobytes() == np.zeros(1).tobytes()

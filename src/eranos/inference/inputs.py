@@ -118,12 +118,14 @@ def _tensor(given: Any, *, ragged: bool = False) -> Any:
     try:
         if ragged and isinstance(given, list) and len({np.shape(row) for row in given}) > 1:
             return torch.nn.utils.rnn.pad_sequence(list(map(_tensor, given)), batch_first=True)
+        if isinstance(given, list) and given and all(map(torch.is_tensor, given)):
+            given = torch.stack(given)
         tensor = given.detach().cpu() if torch.is_tensor(given) else torch.tensor(np.asarray(given))
         len(tensor)
     except (RuntimeError, TypeError, ValueError):
         raise InputError(
-            "The inputs are not one array of numbers. Give a tensor, or a dict of tensors. Rows of "
-            f"unequal length need an {MASK}."
+            "The inputs are not one array of numbers. Give a tensor, or a dict of tensors. Rows "
+            f"must be of one shape, unless there is an {MASK}."
         ) from None
     return tensor
 

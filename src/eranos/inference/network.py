@@ -6,31 +6,35 @@ It is what everyone knows before training: a module, its starting weights and pu
 import copy
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load as from_safetensors, save as to_safetensors
+from safetensors.torch import load_file, save as to_safetensors
 from scipy.special import softmax
 
 from eranos.arrays import Floats
 from eranos.errors import InputError, warn
-from eranos.files import PathLike, read_bytes, write_bytes
+from eranos.files import PathLike, explained, write_bytes
+from eranos.inference.footprint import Footprint
 from eranos.inference.gradients import (
     bytes_of,
-    check_private,
     load_weights,
     outputs_of,
     trainable,
     weights_of,
     working_copy,
 )
-from eranos.inference.inputs import Named, as_probes, finite_rows, like
+from eranos.inference.inputs import Named, as_probes, finite_rows, like, mapped
+from eranos.inference.module_checks import check_private
 from eranos.messages.reward import Reward, checked_reward
+from eranos.models import FAILURES
+from eranos.privacy.isolation import reseeded
 from eranos.study.cell_warnings import cell_warnings
 from eranos.study.consistency import training_obstacle
 from eranos.study.encoding import Encoding
@@ -45,7 +49,6 @@ from eranos.tables.source import Table
 FORMAT = "1"
 _PROBES = "eranos.probes"
 _FEWEST_PROBES = 10
-_ROWS = 256
 _FILE = "Give its file with --public, or as model= in Python."
 
 
@@ -54,6 +57,7 @@ class Network:
 
     Args:
         module: It is copied. Parameters with `requires_grad` are trained, and the rest stay frozen.
+            Half precision is widened to float32.
         probes: Public inputs, with no labels: a tensor, or a dict of tensors such as a tokenizer's
             output. The mediator reads updates on them, so a few hundred should resemble the
             parties' inputs.
@@ -64,13 +68,14 @@ class Network:
     """
 
     def __init__(self, module: Any, probes: Any) -> None:
-        if not isinstance(module, torch.nn.Module):
-            raise InputError(f"The module is a {type(module).__name__}. Give a torch.nn.Module.")
-        if any(map(torch.nn.parameter.is_lazy, module.parameters())):
-            raise InputError("The module has lazy weights. Run it once on the probes first.")
-        self._module = copy.deepcopy(module).cpu().train(False)
+        self._adopt(_own_copy(module), probes)
+
+    def _adopt(self, module: Any, probes: Any) -> None:
+        self._module = module.train(False)
         kinds = [p.dtype for p in self._module.parameters() if p.is_floating_point()]
         self._probes = as_probes(probes, kinds[0] if kinds else torch.float32, self._pad_token)
+        # The fingerprint and the file have the precision that was given.
+        self._precisions = {name: tensor.dtype for name, tensor in self._tensors().items()}
         if len(self._probes) < _FEWEST_PROBES or not finite_rows(self._probes).all():
             raise InputError(
                 f"There are {len(self._probes)} probes, or some hold NaN. Give at least "
@@ -82,6 +87,7 @@ class Network:
                 f"The module has {count:,} trainable weights, and the limit is {MOST_TRAINED:,}. "
                 "Freeze more of it, and train a head or an adapter."
             )
+        self._module, self._probes = _widened(self._module, self._probes)
         check_private(self._module, self._probes)
 
     @cached_property
@@ -91,12 +97,13 @@ class Network:
         digest = hashlib.sha256()
         for name, tensor in sorted(self._tensors().items()):
             digest.update(f"{name} {name in trained} {list(tensor.shape)}".encode())
-            digest.update(bytes_of(tensor))
+            digest.update(bytes_of(tensor.to(self._precisions[name])))
         return digest.hexdigest()
 
     def save(self, path: PathLike) -> None:
         """Write the weights and the probes as safetensors."""
-        tensors, seen = self._tensors(), set()
+        tensors = {name: one.to(self._precisions[name]) for name, one in self._tensors().items()}
+        seen = set()
         for name, tensor in tensors.items():
             # safetensors refuses two names for one piece of memory, as tied weights are.
             memory = tensor.untyped_storage().data_ptr()
@@ -107,9 +114,11 @@ class Network:
     @classmethod
     def load(cls, path: PathLike, module: Any) -> "Network":
         """Read a saved network into a copy of `module`, which must be built in the same way."""
-        module = copy.deepcopy(module)
+        module, network = _own_copy(module), cls.__new__(cls)
         try:
-            tensors = from_safetensors(read_bytes(path))
+            # Mapped and not read, so that a large base is not held twice.
+            with explained(path, "read"), Path(path).open("rb"):
+                tensors = load_file(path)
             names = [name for name in tensors if name.startswith(f"{_PROBES}.")]
             named = {name.removeprefix(f"{_PROBES}."): tensors.pop(name) for name in names}
             probes = named or tensors.pop(_PROBES)
@@ -119,7 +128,8 @@ class Network:
                 f"{path} does not hold this model's starting point and probes. Give the file that "
                 "`eranos prepare` or Network.save wrote for this study."
             ) from None
-        return cls(module, probes)
+        network._adopt(module, probes)
+        return network
 
     def module(self, reward: Reward, *, draw: int | None = None) -> Any:
         """A copy of the module with the mean of a reward's draws, or with one of them."""
@@ -159,13 +169,26 @@ class Network:
         self, draws: Iterable[Floats], x: Any = None, *, device: str | None = None
     ) -> Iterator[Floats]:
         """The same for several sets of weights, with one copy of the module on the device."""
-        module, x = working_copy(self._module).to(device), self._probes if x is None else x
-        pieces = (x if len(x) else self._probes[:1]).split(_ROWS)
-        for weights in draws:
+        return map(self._evaluator(self._probes if x is None else x, device), draws)
+
+    def _evaluator(self, x: Any, device: str | None = None) -> Callable[[Floats], Floats]:
+        """From weights to the outputs on `x`."""
+        module = working_copy(self._module).to(device)
+        most = self._footprint.rows_at_once(device, training=False)
+        pieces = (x if len(x) else self._probes[:1]).split(most)
+
+        def evaluated(weights: Floats) -> Floats:
             load_weights(module, weights)
             with torch.no_grad():
                 outputs = torch.cat([outputs_of(module, some.to(device)) for some in pieces])
-            yield np.asarray(outputs[: len(x)].cpu().double())
+            return np.asarray(outputs[: len(x)].cpu().double())
+
+        return evaluated
+
+    @cached_property
+    def _footprint(self) -> Footprint:
+        with reseeded([]):
+            return Footprint.of(self._module, self._probes)
 
     def _like_probes(self, given: Any) -> Any:
         return like(given, self._probes, self._pad_token)
@@ -265,6 +288,37 @@ def layered(widths: tuple[int, ...], weights: Floats) -> Any:
 def check_trainable(study: Study) -> None:
     if obstacle := training_obstacle(study):
         raise InputError(f"DP-SGD {obstacle}. Use the method 'statistics', or change the study.")
+
+
+def _own_copy(module: Any) -> Any:
+    """On the processor. A base that is on a GPU is not copied there first."""
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"The module is a {type(module).__name__}. Give a torch.nn.Module.")
+    if any(map(torch.nn.parameter.is_lazy, module.parameters())):
+        raise InputError("The module has lazy weights. Run it once on the probes first.")
+    own, given = working_copy(module).cpu(), {p.data_ptr() for p in module.parameters()}
+    for parameter in own.parameters():
+        if parameter.data_ptr() in given:
+            parameter.data = parameter.data.clone()
+    return own
+
+
+def _widened(module: Any, probes: Any) -> tuple[Any, Any]:
+    """In float32, which holds half precision exactly, and is fine enough to bound a gradient.
+
+    A module that casts to half precision in its own code stays so, if that part is frozen.
+    """
+    if all(p.element_size() >= 4 for p in module.parameters() if p.is_floating_point()):
+        return module, probes
+    wide = working_copy(module).float()
+    inputs = mapped(lambda one: one.float() if one.is_floating_point() else one, probes)
+    try:
+        with torch.no_grad():
+            outputs_of(wide, inputs[:1])
+    except FAILURES:
+        if all(parameter.element_size() >= 4 for parameter in trainable(module)):
+            return module, probes
+    return wide, inputs
 
 
 def _check_outputs(network: Network, study: Study) -> None:

@@ -24,7 +24,8 @@ from eranos.messages.base import (
 )
 from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.privacy.accounting import DP_SGD, MAX_EPSILON, Event
-from eranos.study.model import MOST_SHARDS
+from eranos.study.model import MOST_SHARDS, LearningRate
+from eranos.study.optimizers import Optimizer
 from eranos.study.records import MOST_WEIGHTS, Count, Name, Number, Positive, Record, digest
 from eranos.tables.cells import Scalar
 
@@ -88,9 +89,11 @@ class Statistics(Record):
 
 
 class Update(Record):
-    """A run of DP-SGD. The study has its rate, clip and learning rate.
+    """A run of DP-SGD. The study has its rate and clip.
 
     `path` has the mean weights over each equal part of the run, and last the whole run's change.
+    With Adam, or over 50,000 weights, its only mean is over the run's last part. Where it names no
+    `optimizer` and `learning_rate`, it is by SGD at the study's rate.
     `counted` is false where the noisy count is from an earlier round, and so cost nothing here.
     `start` is a hash of the shared weights that the run began at.
     """
@@ -103,6 +106,14 @@ class Update(Record):
     noisy_count: Bounded
     divisor: Annotated[Bounded, Field(gt=0)]
     path: Weights
+    optimizer: Annotated[Optimizer | None, WHERE_USED] = None
+    learning_rate: Annotated[LearningRate | None, WHERE_USED] = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.optimizer is None) != (self.learning_rate is None):
+            raise ValueError("must have an optimizer and a learning rate together, or neither")
+        return self
 
     @property
     def checkpoints(self) -> Floats:

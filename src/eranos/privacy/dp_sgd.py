@@ -23,9 +23,9 @@ from eranos.privacy.gaussian_mechanism import Sampler, secure_sampler
 Entropy = Callable[[int], bytes]
 # For `noised`: the grid's steps in one standard deviation of the noise.
 STEPS = 2**16
-# Within 5.3 deviations, where a word is at least _TAIL, floats place a draw to 1e-13 deviations.
+# Within 5.3 deviations, where a word is at least TAIL, floats place a draw to 1e-13 deviations.
 # They are trusted only if it lies a hundred times as far from the edge of its cell.
-_TAIL, _DOUBT = 2**41, 1e-11 * STEPS
+TAIL, DOUBT = 2**41, 1e-11 * STEPS
 # So many numbers stay in the processor's cache.
 _BLOCK = 2**14
 
@@ -122,13 +122,13 @@ def _cells(offsets: Floats, words: np.ndarray, entropy: Entropy) -> Floats:
     # The sign goes straight into the float's sign bit, which is several times as fast as a branch.
     places = (draws.view(np.uint64) ^ (words << 63)).view(np.float64) + offsets + 0.5
     cells = np.floor(places)
-    doubtful = (words < _TAIL) | (np.abs(places - cells - 0.5) > 0.5 - _DOUBT)
+    doubtful = (words < TAIL) | (np.abs(places - cells - 0.5) > 0.5 - DOUBT)
     for at in np.flatnonzero(doubtful):
-        cells[at] = _exact_cell(float(offsets[at]), int(words[at]), entropy)
+        cells[at] = exact_cell(float(offsets[at]), int(words[at]), entropy)
     return np.asarray(cells)
 
 
-def _exact_cell(offset: float, word: int, entropy: Entropy) -> int:
+def exact_cell(offset: float, word: int, entropy: Entropy) -> int:
     """Draw further digits of the probability, until all that they can begin fall in one cell."""
     exact = mpmath.MPContext()
     sign, digits, length = -1 if word & 1 else 1, word >> 1, 64

@@ -6,7 +6,7 @@ A fault is worded as the end of a sentence.
 from typing import TYPE_CHECKING
 
 from eranos.display.text import quoted
-from eranos.study.kinds import NETWORK, draw_size, kind_of
+from eranos.study.kinds import NETWORK, draw_size, is_network, kind_of
 from eranos.study.model import check_members
 from eranos.study.records import MOST_COEFFICIENTS, MOST_WEIGHTS, drawn_problem
 from eranos.study.rewards import CONTROLS, UTILITIES, check_among, either
@@ -132,6 +132,9 @@ def _check_network(study: "Study") -> None:
         )
     if model.hidden and not study.features:
         raise ValueError("has hidden layers, and no features to feed them")
+    if model.training.optimizer == "adam" and not (is_network(study) and study.format > 1):
+        cause = "needs format = 2" if is_network(study) else "is for a network, not a regression"
+        raise ValueError(f'has optimizer = "adam", which {cause}; remove it')
     if not kind_of(study).has_weights:
         return
     if study.rewards.publish:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from eranos.study.defaults import FIRST_DEFAULTS, defaults, spelled_out
 from eranos.study.kinds import default_rounds
 from eranos.study.model import Model
+from eranos.study.optimizers import SGD_RATE
 from eranos.study.rewards import PARTY_KEYS, Rewards
 from eranos.tables.cells import Scalar
 
@@ -42,6 +43,14 @@ def encoding_terms(study: "Study") -> dict[str, Any]:
         key: getattr(study, key).model_dump(exclude_defaults=True, exclude=apart.get(key))
         for key in ("target", "model", "privacy")
     }
+    training = parts["model"].get("training", {})
+    # Version 0.1.0 had only SGD, and left its default rate out.
+    if training and training.get("optimizer") != "adam":
+        training.pop("optimizer", None)
+        if training.get("learning_rate") == SGD_RATE:
+            del training["learning_rate"]
+        if not training:
+            del parts["model"]["training"]
     if study.format > 1:
         parts["model"], _ = _split(parts["model"])
     if study.describe:

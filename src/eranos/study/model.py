@@ -21,6 +21,7 @@ MOST_PROBES, MOST_SHARDS = 5000, 10_000
 _MOST_BASIS = 200
 Variance = Annotated[Number, Field(ge=1e-4, le=1e4)]
 OffsetVariance = Annotated[Number, Field(ge=0, le=1e4)]
+LearningRate = Annotated[Number, Field(ge=1e-6, le=100)]
 _COLUMN_COUNTS = {"interaction": (2, 2), "gp": (1, 10)}
 
 
@@ -61,12 +62,16 @@ class Basis(Record):
 
 
 class Training(Record):
-    """DP-SGD, and how its updates are read. None of it depends on a party's row count."""
+    """DP-SGD, and how its updates are read. None of it depends on a party's row count.
+
+    `study/optimizers.py` has what an open `optimizer` or `learning_rate` means.
+    """
 
     steps: Annotated[Count, Field(le=100_000)] = 100
     rate: Annotated[Number, Field(ge=1e-4, le=1)] = 0.1
     clip: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
-    learning_rate: Annotated[Number, Field(ge=1e-6, le=100)] = 0.3
+    optimizer: Literal["sgd", "adam"] | None = None
+    learning_rate: LearningRate | None = None
     rounds: Count = 1
     probes: Annotated[Count, Field(ge=10, le=2000)] = 300
     rank: Annotated[Count, Field(le=1000)] = 400

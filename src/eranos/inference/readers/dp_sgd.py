@@ -20,6 +20,7 @@ from eranos.inference.gradients import jacobians, per_row
 from eranos.inference.network import Network
 from eranos.messages.release import Update
 from eranos.study.encoding import Encoding
+from eranos.study.optimizers import sgd_rate
 
 _DRAWS = 64
 # How many times to linearize, and how far to move each time. A network's outputs curve in its
@@ -107,7 +108,7 @@ class Linearizer:
             [(u.multiplier * training.clip / u.divisor) ** 2 / u.steps for u in updates]
         )
         shares = softmax(-np.log(noises + 1e-300))
-        means = [-(u.change / training.learning_rate / u.steps) @ self.basis for u in updates]
+        means = [-(u.change / sgd_rate(study) / u.steps) @ self.basis for u in updates]
         observed, count = shares @ means, max(updates[0].noisy_count, 1)
         batches = (
             (1 - training.rate) / training.rate * float(shares**2 @ [1 / u.steps for u in updates])

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy.special import chdtrc
 
+from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence
 from eranos.errors import InputError
 from eranos.inference.readers.reader import Likeness, PayloadReader, Sketch
@@ -16,10 +18,14 @@ from eranos.messages.sentences import Sentence, say
 from eranos.privacy.accounting import Event, composed_epsilon
 from eranos.privacy.dp_sgd import divisor_for
 from eranos.study.encoding import Encoding
+from eranos.study.optimizers import ADAM_DECAYS, allows, sgd_rate
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
     from eranos.inference.readers.dp_sgd import Linearizer
+
+# Adam divides by an estimate of the noise's deviation, which may fall short of it.
+_ADAM_ROOM = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +47,10 @@ class UpdateReader(PayloadReader):
         divisor = divisor_for(training.rate, update.noisy_count, update.count_multiplier)
         if update.steps not in (training.steps, training.steps // training.rounds):
             return "its number of steps is not the study's"
-        if not (2 <= len(update.path) <= 6 and math.isclose(update.divisor, divisor)):
+        if not allows(study, update.optimizer or "sgd", _learning_rate(update, study)):
+            return "its optimizer or its learning rate is not the study's"
+        most = 2 if update.optimizer == "adam" else 6
+        if not (2 <= len(update.path) <= most and math.isclose(update.divisor, divisor)):
             return "its checkpoints or its divisor are not what training gives"
         if release.epsilon:
             from eranos.privacy.prv import rounding_error
@@ -94,16 +103,26 @@ class UpdateReader(PayloadReader):
     @classmethod
     def sketches(cls, readers: Sequence[tuple[str, Self]], encoding: Encoding) -> Iterator[Sketch]:
         for party, reader in readers:
-            change = reader.updates[0].change
+            change = np.asarray(reader.updates[0].change, np.float64)
             yield Sketch(party, change, 1e-6 * np.sum(change**2))
 
     def likenesses(self, encoding: Encoding) -> Iterator[Likeness]:
         """Training can undo the noise of all steps but the last, so only a copied run shows."""
         training = encoding.study.model.training
         for update in self.updates:
-            step = update.multiplier * training.clip * training.learning_rate / update.divisor
-            noise = step**2 + 1e-12 * float(np.mean(update.change**2))
-            yield Likeness(None, update.change, noise, update.noisy_count, update.count_multiplier)
+            change, rate = (
+                np.asarray(update.change, np.float64),
+                _learning_rate(update, encoding.study),
+            )
+            step = update.multiplier * training.clip * rate / update.divisor
+            if update.optimizer == "adam":
+                if update.steps == 1:  # which gives only signs, and honest parties can share those
+                    continue
+                # Where the gradients outweigh the noise, Adam's scaling takes most of it out.
+                noise = len(change) * update.multiplier**2
+                step = rate * (1 - ADAM_DECAYS[0]) * (noise / (noise + update.divisor**2)) ** 2
+            noise = step**2 + 1e-12 * float(np.mean(change**2))
+            yield Likeness(None, change, noise, update.noisy_count, update.count_multiplier)
 
     def remarks(self, cohort: str | None, *, outranked: bool) -> Iterator[Sentence]:
         if outranked:
@@ -130,15 +149,44 @@ def linearizer_for(
     return Linearizer(encoding, network)
 
 
+def _learning_rate(update: Update, study: Study) -> float:
+    return update.learning_rate or sgd_rate(study)
+
+
 def _p_value(update: Update, encoding: Encoding) -> float:
     """Clipped gradients and noise can move the weights only so far, and noise does move them."""
     training = encoding.study.model.training
-    moved = np.linalg.norm(update.change) * update.divisor / training.learning_rate / training.clip
-    noise = update.multiplier * np.sqrt(update.steps)
-    if moved < 1e-3 * noise:
-        return 0.0
+    change = np.asarray(update.change, np.float64) / _learning_rate(update, encoding.study)
     sampled = (
         (max(update.noisy_count, 0) + 5 * update.count_multiplier) * training.rate * update.steps
     )
-    beyond = max(moved - sampled - 5 * np.sqrt(sampled), 0)
-    return float(chdtrc(len(update.change), (beyond / max(noise, 1e-9)) ** 2))
+    pull = sampled + 5 * np.sqrt(sampled)
+    if update.optimizer == "adam":
+        return _adam_p_value(change, update, pull)
+    moved = np.linalg.norm(change) * update.divisor / training.clip
+    noise = update.multiplier * np.sqrt(update.steps)
+    if moved < 1e-3 * noise:
+        return 0.0
+    return float(chdtrc(len(change), (max(moved - pull, 0) / max(noise, 1e-9)) ** 2))
+
+
+def _adam_p_value(change: Floats, update: Update, pull: float) -> float:
+    """`change` is in learning rates, and `pull` is the most that all the gradients add up to."""
+    (first, second), steps = ADAM_DECAYS, np.arange(1, update.steps + 1)
+    shares = (1 - first) / (1 - first**steps)
+    # By Cauchy and Schwarz, no gradients at all give a weight a longer step.
+    ratio = first**2 / second
+    longest = shares * np.sqrt(
+        (1 - second**steps) / (1 - second) * (1 - ratio**steps) / (1 - ratio)
+    )
+    if np.abs(change).max() > 1.001 * longest.sum():
+        return 0.0
+    if not update.multiplier:
+        return 1.0
+    # What each step's gradient adds to the change through the momentum, in deviations of noise.
+    effects = np.array([*accumulate(shares[::-1], lambda later, own: own + first * later)])
+    moved, noise = np.linalg.norm(change), np.linalg.norm(effects)
+    if moved < 1e-3 * noise:
+        return 0.0
+    beyond = max(moved / _ADAM_ROOM - effects.max() * pull / update.multiplier, 0)
+    return float(chdtrc(len(change), (beyond / noise) ** 2))
