@@ -35,6 +35,7 @@ RETURNED = {
     "fusion.matching.tasks.TaskNetworks": "__call__ privacy",
     "horizontal.dp_fedavg.Averaging": "releases weights",
     "horizontal.training.Training": "model privacy run",
+    "network.training.Trained": "check reward rounds statement",
     "network.wire.Receipt": "id new party round",
     "utilities.data.pool.DataGame": "needs notes privacy",
     "utilities.data.pool.Pool": "by_row notes parties players",

@@ -18,6 +18,7 @@ from .errors import (
 from .games import Values as Values
 from .inference.network import Network as Network, prepare as prepare
 from .mediator.analyze import analyze as analyze
+from .mediator.averaging import average as average
 from .mediator.published import (
     estimates as estimates,
     survival_curves as survival_curves,
@@ -28,6 +29,7 @@ from .mediator.settlement import Settlement as Settlement
 from .messages.addition import Addition as Addition
 from .messages.release import Release as Release
 from .messages.reward import Reward as Reward
+from .messages.shared import SharedWeights as SharedWeights
 from .party.adding import add_columns as add_columns
 from .party.check import check as check
 from .party.fine_tune import fine_tune as fine_tune

@@ -3,6 +3,8 @@
 import io
 import os
 import re
+import subprocess
+import sys
 import tomllib
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -71,6 +73,9 @@ class Reader(ExitStack):
         assert program in ("cd", "eranos"), f"Run {command.words}, or say in NOT_RUN why not."
         if program == "cd":
             os.chdir(*words)
+        elif command.background and words[0] == "train":
+            party = self.enter_context(subprocess.Popen([sys.executable, "-m", "eranos", *words]))
+            self.callback(party.kill)
         elif command.background:
             port = words[words.index("--port") + 1] if "--port" in words else _DEFAULT_PORT
             address = f"http://127.0.0.1:{port}"

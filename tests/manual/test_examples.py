@@ -25,6 +25,8 @@ def data(reader):
 def network(reader):
     rents().save("study.toml")
     released(rents(), "north", "south")
+    for seed, name in enumerate(["north", "south"]):
+        flats(600, seed).to_csv(f"{name}.csv", index=False)
 
 
 def training(reader):
@@ -63,6 +65,7 @@ PREPARED = {
     "docs/training.md": training,
     "docs/vertical.md": vertical,
     "protocols/counting.md": counting,
+    "protocols/dp-sgd.md": refining,
     "protocols/refining.md": refining,
     "protocols/several-rounds.md": several_rounds,
 }
@@ -77,7 +80,7 @@ PRINTED = {
     "docs/horizontal.md": r"\nc +-.*ceiling +reward",
     "docs/inference.md": "Texas",
     "docs/matching.md": "Matched",
-    "docs/network.md": "after round 1.*after round 1.*signature: held.*signature: held",
+    "docs/network.md": "after round 1.*after round 1.*signature: held.*signature: held.*4 of 4",
     "docs/probes.md": "privacy: none",
     "docs/python.md": "[Yy]our share is",
     "docs/survival.md": r"alcohol=1:time.*age per 10.*Wrote 482 predictions",
@@ -86,6 +89,7 @@ PRINTED = {
     "docs/tuning.md": "Plan for",
     "docs/vertical.md": "epsilon 5",
     "protocols/counting.md": "passed the check",
+    "protocols/dp-sgd.md": "starts round 2 of 2.*2 parties",
     "protocols/refining.md": "Odds ratios",
     "protocols/several-rounds.md": "2 parties.*payment",
 }

@@ -14,6 +14,8 @@ SOURCE = Path(eranos.__file__).parent
 # Where a release is defined, made or read. Games of rows and columns have their own utilities.
 HOMES = (
     "messages/release.py",
+    "messages/shared.py",
+    "mediator/averaging.py",
     "party/",
     "horizontal/dp_fedavg.py",
     "inference/readers/",

@@ -89,5 +89,6 @@ def test_the_page_shows_names_as_text_and_the_routes_are_described(http):
     assert "<td>north</td><td>yes</td>" in page
     assert "<td>&lt;b&gt;south&lt;/b&gt;</td><td>not yet</td>" in page
     described = json.loads(http.client.get("/openapi.json").text)
-    assert set(described["paths"]) == {"/", "/health", "/entries", "/status", "/reward", "/close"}
+    routes = {"/", "/health", "/entries", "/status", "/reward", "/weights", "/close"}
+    assert set(described["paths"]) == routes
     assert TestClient(application(http.node, page=False)).get("/").status_code == 404

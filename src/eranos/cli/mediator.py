@@ -108,6 +108,44 @@ def prepare(
     echo(as_json, {"file": str(output), "privacy": "none", "public": network.fingerprint}, text)
 
 
+def average(
+    study: options.StudyPath,
+    releases: Annotated[
+        list[Path], Argument(metavar="RELEASE...", help="One round's releases, or their folder.")
+    ],
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The file to send.")],
+    previous: Annotated[
+        Path | None,
+        Option("--from", metavar="FILE", help="The shared weights that the round started from."),
+    ] = None,
+    public: options.Public = None,
+    amended: options.Amended = False,
+    key: Annotated[
+        Path | None, Option("--key", metavar="KEY", help="Sign the weights with this key.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Average a round of DP-SGD into the weights that start the next."""
+    from eranos.network.signing import load_all
+
+    terms, files = eranos.Study.load(study), options.release_files(releases)
+    check_output(output, "weights", [study, previous, public, *files])
+    loaded, _ = load_all(files, terms)
+    made = eranos.average(
+        terms, loaded, previous=previous, model=public, amended=amended,
+        key=eranos.network.Key.load(key) if key else None,
+    )  # fmt: skip
+    made.save(output)
+    rounds, parties = terms.model.training.rounds, [one.party for one in loaded]
+    text = (
+        f"Wrote {output}, which starts round {made.round} of {rounds}. Send it to every party, for "
+        f"`eranos release --from {output.name}`. Keep the releases: `settle` takes those of all "
+        "the rounds."
+    )
+    fields = {"file": str(output), "round": made.round, "rounds": rounds, "parties": parties}
+    echo(as_json, fields, text)
+
+
 def settle(
     study: options.StudyPath,
     output: Annotated[
@@ -149,6 +187,7 @@ def settle(
     as_json: options.AsJson = False,
 ) -> None:
     """Value the releases, and write each party's reward."""
+    from eranos.mediator.averaging import unfinished
     from eranos.mediator.folder import claimed
     from eranos.mediator.rounds import unrefined
     from eranos.network.signing import keep, load_all
@@ -177,6 +216,11 @@ def settle(
         text += (
             f" An earlier round left out {quoted(dict.fromkeys(out))}, whose releases do not "
             "count. To take a party back, give --readmit NAME."
+        )
+    if reached := unfinished(terms, settlement.releases):
+        text += (
+            f" The training has reached only round {reached} of {terms.model.training.rounds}. To "
+            "go on, give that round's releases to `eranos average`, and settle all after the last."
         )
     if settlement.coefficients:
         text += f" The table to publish is {output / 'coefficients.csv'}."

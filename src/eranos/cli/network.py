@@ -7,13 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import eranos
 from eranos import network
 from eranos.cli import options
 from eranos.cli.options import Listening, Reading
 from eranos.cli.output import complain, echo, echo_result
+from eranos.cli.party import Strict, confirming
+from eranos.display.text import counted
 from eranos.errors import InputError
 
 _Url = Annotated[str, Argument(metavar="URL", help="The mediator's or a peer's address.")]
@@ -119,6 +121,64 @@ def peer(
         )  # fmt: skip
 
 
+def train(
+    study: options.StudyPath,
+    data: options.DataPath,
+    key: options.Key,
+    to: Annotated[str, Option("--to", metavar="URL", help="The mediator's address.")],
+    epsilon: Annotated[float, Option(metavar="E", help="The most that all the rounds spend.")],
+    ledger: Annotated[Path, Option(metavar="FILE", help="The ledger of these people.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Your reward's folder.")],
+    budget: Annotated[
+        float | None, Option(metavar="E", help="The total epsilon, when the ledger is new.")
+    ] = None,
+    cohort: Annotated[
+        str, Option(metavar="NAME", help="A new name declares that these are different people.")
+    ] = "main",
+    replace: Annotated[
+        bool, Option("--replace", help="This table corrects that of the earlier rounds.")
+    ] = False,
+    public: options.Public = None,
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="A torch device, such as cuda.")
+    ] = None,
+    wait: Annotated[
+        float | None, Option(metavar="SECONDS", help="Stop after so long a wait. Resume later.")
+    ] = None,
+    ca: options.Ca = None,
+    strict: Strict = None,
+    *,
+    reading: Reading,
+    as_json: options.AsJson = False,
+) -> None:
+    """Train by DP-SGD round after round through the mediator, and fetch your reward.
+
+    The same command resumes at no further cost.
+    """
+    from eranos.report.writing import check_page, write_party_page
+
+    terms, book = eranos.Study.load(study), eranos.Ledger(ledger, budget=budget, defer=True)
+    check_page(output / "report.html", "statement")
+    with _logged():
+        made = network.train(
+            terms, reading.table(data), to, network.Key.load(key), output, epsilon=epsilon,
+            ledger=book, cohort=cohort, model=public, device=device, wait=wait, ca=ca,
+            progress=True, confirm=confirming(strict), replace=replace, yes=strict is False,
+        )  # fmt: skip
+    write_party_page(made.statement, made.reward, output)
+    share, spent, verified = made.statement.share, book.spent, made.check.ok
+    text = (
+        f"You trained in {len(made.rounds)} of {counted(terms.model.training.rounds, 'round')}. "
+        f"Your share is {share:.1%}. The ledger has spent {spent:.4g} of {book.budget:g}. Your "
+        f"reward and statement are in {output}, and {'pass' if verified else 'FAIL'} their check. "
+        "Read them with `eranos show`."
+    )
+    fields = {"folder": str(output), "rounds": made.rounds, "share": share, "verified": verified}
+    echo(as_json, fields | {"budget": book.budget, "spent": spent}, text)
+    if not verified:
+        raise Exit(1)
+
+
 def send(
     release: _Release,
     key: options.Key,
@@ -168,11 +228,16 @@ def close(
     round: Annotated[
         int | None, Option(metavar="N", help="The open round, which --pot is for.")
     ] = None,
+    final: Annotated[
+        bool, Option("--final", help="End any training that is under way, and settle.")
+    ] = False,
     ca: options.Ca = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Close the open round now, with the mediator's key. Your own peer votes to."""
-    found = network.close_round(url, network.Key.load(key), pot=pot, round=round, ca=ca)
+    found = network.close_round(
+        url, network.Key.load(key), pot=pot, round=round, final=final, ca=ca
+    )
     echo_result(as_json, found)
 
 

@@ -84,7 +84,11 @@ def release(
     ] = False,
     interim: Annotated[
         Path | None,
-        Option("--from", metavar="FILE", help="The mediator's interim.json, for the next round."),
+        Option(
+            "--from",
+            metavar="FILE",
+            help="The mediator's interim.json or shared weights, for the next round.",
+        ),
     ] = None,
     method: options.Method = "statistics",
     public: options.Public = None,
@@ -97,6 +101,8 @@ def release(
     as_json: options.AsJson = False,
 ) -> None:
     """Make one private release of your table, and charge your ledger."""
+    from eranos.messages.shared import round_update
+
     cost = epsilon if renyi is None else options.renyi(renyi)
     if (cost is None and interim is None) or None not in (epsilon, renyi):
         raise InputError("A release needs its privacy cost once. Give --epsilon, or else --renyi.")
@@ -110,7 +116,7 @@ def release(
     made = eranos.release(
         terms, table, party=party, epsilon=cost, ledger=book, cohort=cohort, round=round,
         interim=interim, method=method, model=public, device=device, progress=True,
-        confirm=_confirming(strict), replace=replace, yes=strict is False,
+        confirm=confirming(strict), replace=replace, yes=strict is False,
     )  # fmt: skip
     _save(made, output, kept=bool(book))
     fields = {"file": str(output), **made.model_dump(exclude={"statistics", "update", "terms"})}
@@ -128,6 +134,11 @@ def release(
         text += (
             " The study has a second round: when the mediator sends interim.json, release again "
             "with --from interim.json and a new -o."
+        )
+    if round_update(terms, made):
+        text += (
+            f" It is round {made.round} of {terms.model.training.rounds} of training, which share "
+            f"an epsilon of {cost:g}."
         )
     notice = f"Started a new ledger, {ledger}. Use it for every release about these people."
     echo(as_json, fields, text, *([notice] if new else []))
@@ -152,7 +163,7 @@ def add_columns(
     check_output(output, "addition", [study, data, ledger])
     before = book.to_dict()
     made = eranos.add_columns(
-        terms, table, party=party, ledger=book, cohort=cohort, confirm=_confirming(strict),
+        terms, table, party=party, ledger=book, cohort=cohort, confirm=confirming(strict),
         yes=strict is False,
     )  # fmt: skip
     _save(made, output, kept=True)
@@ -302,7 +313,7 @@ def predict(
     echo(as_json, fields, text, *([] if own_data else [advice]))
 
 
-def _confirming(strict: bool | None) -> Callable[[Sequence[str]], bool]:
+def confirming(strict: bool | None) -> Callable[[Sequence[str]], bool]:
     def confirm(_: Sequence[str]) -> bool:
         if strict is None and sys.stdin.isatty() and sys.stderr.isatty():
             return typer.confirm("A charge cannot be undone. Release anyway?", err=True)

@@ -16,18 +16,20 @@ from eranos.arrays import Floats, frozen
 from eranos.devices import checked_device
 from eranos.display.text import quoted
 from eranos.errors import EranosWarning, InputError, warn
-from eranos.horizontal.run import Run as Record, averaged
+from eranos.horizontal.rounds import checked_names
+from eranos.horizontal.rules import FedAvg
+from eranos.horizontal.run import Run as Record, averaged, checked_run
 from eranos.horizontal.states import Layout, Vector
 from eranos.inference.network import Network, network_for
-from eranos.messages.release import Release, Update, start_hash
-from eranos.party.charging import charged
-from eranos.party.dp_sgd import Run, events_for, read_examples, round_epsilon
+from eranos.mediator.averaging import averaging_weights, next_start
+from eranos.messages.release import Release, Update
+from eranos.party.dp_sgd import read_examples
+from eranos.party.training import PartyRounds
 from eranos.privacy.accounting import DP_SGD, checked_epsilon
 from eranos.privacy.budget import DEFAULT_COHORT, Request
-from eranos.privacy.gate import Consent, check_rounds
+from eranos.privacy.gate import Consent
 from eranos.privacy.ledger import Ledger
 from eranos.study.encoding import Encoding
-from eranos.study.hashes import as_formerly
 from eranos.study.records import checked_name
 from eranos.study.terms import Study, checked_study
 
@@ -60,8 +62,8 @@ def release_rounds(
     """Train for the study's `training.rounds`, averaging the parties' updates after each.
 
     Every round is a release, charged to its ledger before the others see it, so calling again
-    resumes at no further cost. This process reads every party's rows. The releases and the shared
-    weights are private for each party, at its epsilon.
+    resumes at no further cost. This process reads every party's rows, which `network.train` avoids.
+    The releases and the shared weights are private for each party, at its epsilon.
 
     Args:
         study: The agreed terms.
@@ -107,29 +109,20 @@ def release_rounds(
     replace = [replace] if isinstance(replace, str) else replace
     if unknown := [name for name in replace if name not in data]:
         raise InputError(f"Cannot replace the table of {quoted(unknown)}. Name parties in data.")
-    runs, tables = {}, {}
+    parties = {}
     for name in data:
         total = checked_epsilon(epsilons[checked_name(name, "party")])
-        runs[name] = _runs(encoding, network, name, cohort, total)
+        request = Request(study.encoding_hash, name, cohort, 1, DP_SGD, total)
         # Every party is checked, for all its rounds, before any is charged.
         with _about(name):
-            tables[name] = read_examples(encoding, data[name], network)
-            rounds = [(one.request, one.cost) for one in runs[name]]
-            rows = runs[name][0].prepared(*tables[name])
-            former = as_formerly(study).encoding_hash
-            check_rounds(ledgers[name], rounds, rows, Consent(name in replace, yes), former)
+            parties[name] = PartyRounds(
+                encoding, network, *read_examples(encoding, data[name], network), ledgers[name],
+                request, Consent(name in replace, yes), device, progress,
+            )  # fmt: skip
+            parties[name].check(1)
 
-    def train(name: str, index: int, start: Floats, first: Update | None) -> Release:
-        one, consent = runs[name][index], Consent(name in replace and not index, yes)
-        rows = one.prepared(*tables[name], start, first, device=device, progress=progress)
-        with warnings.catch_warnings(action="ignore", category=EranosWarning):  # given above
-            made = charged(study, ledgers[name], one.request, one.cost, lambda: rows, consent)
-        if made.update and made.update.start != start_hash(start):
-            raise InputError(
-                f"The ledger of {name!r} holds round {index + 1} of a run with other parties or "
-                "epsilons. Resume with those, or train anew at another epsilon for this party."
-            )
-        return made
+    def train(name: str, index: int, start: Floats, _: Update | None) -> Release:
+        return parties[name].release(index + 1, start)
 
     return released(list(data), study.model.training.rounds, network, train, run)
 
@@ -137,30 +130,33 @@ def release_rounds(
 def released(
     names: list[str], rounds: int, network: Network, train: Trainer, run: Record | None = None
 ) -> Averaging:
-    """Average what `train` releases in each round, weighted by the updates' noisy counts."""
+    """Average what `train` releases in each round, as a mediator does, or by the `run`'s rule."""
     releases, firsts = list[Release](), dict[str, Update]()
 
-    def client(name: str, index: int, start: Vector) -> tuple[Vector, float]:
-        releases.append(train(name, index, start.astype(np.float64), firsts.get(name)))
+    def trained(name: str, index: int, start: Floats) -> Update:
+        releases.append(train(name, index, start, firsts.get(name)))
         update = releases[-1].update
         assert update is not None
         firsts.setdefault(name, update)
-        return update.change, max(update.noisy_count, 1)
+        return update
+
+    def client(name: str, index: int, start: Vector) -> tuple[Vector, float]:
+        update = trained(name, index, start.astype(np.float64))
+        return update.change, float(averaging_weights([update])[0])
 
     trainable = {k: p for k, p in network._module.named_parameters() if p.requires_grad}
-    layout = dataclasses.replace(Layout.of(trainable), dtype="float64")
-    weights = [network._start, *averaged(layout, network._start, [names] * rounds, client, run)]
+    layout, weights = dataclasses.replace(Layout.of(trainable), dtype="float64"), [network._start]
+    if run is not None and (checked_run(run)._rule != FedAvg() or len(run)):
+        stepped = [*weights, *averaged(layout, weights[0], [names] * rounds, client, run)]
+        return Averaging(tuple(releases), frozen(stepped))
+    for index in range(rounds):
+        updates = [trained(name, index, weights[-1]) for name in checked_names(names)]
+        if run is not None:
+            changes = {name: one.change for name, one in zip(names, updates, strict=True)}
+            counts = dict(zip(names, averaging_weights(updates).tolist(), strict=True))
+            run._append(run._made(layout, weights[-1], changes, counts, None, index + 1))
+        weights.append(next_start(weights[-1], updates))
     return Averaging(tuple(releases), frozen(weights))
-
-
-def _runs(encoding: Encoding, network: Network, party: str, cohort: str, total: float) -> list[Run]:
-    study, runs = encoding.study, []
-    events = events_for(study, total, study.model.training.rounds)
-    for index, event in enumerate(events):
-        epsilon = round_epsilon(study, events, index, total)
-        request = Request(study.encoding_hash, party, cohort, index + 1, DP_SGD, epsilon)
-        runs.append(Run(encoding, network, request, event, total))
-    return runs
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from eranos.files import write_bytes
 from eranos.messages.addition import Addition
 from eranos.messages.release import Interim, Release
 from eranos.messages.reward import Reward
+from eranos.messages.shared import SharedWeights
 from eranos.messages.signing import Entry, KeyFile, Manifest, Signature
 from eranos.messages.statement import ClientStatement, Secret, Statement, Summary, Validation
 from eranos.messages.vertical import CountingKey, Counts, EmbeddingRelease, HashedIds
@@ -18,6 +19,7 @@ _FORMATS: dict[str, type[Record]] = {
     "study": Study,
     "release": Release,
     "interim": Interim,
+    "weights": SharedWeights,
     "addition": Addition,
     "reward": Reward,
     "statement": Statement,

@@ -228,7 +228,7 @@ class Entry(Message):
             content = base64.b64decode(self.content)
         except ValueError:
             raise InputError("The entry's content is not base64. Send it again.") from None
-        return _unsealed(key, self.key, content) if self.sealed else content
+        return unsealed(key, self.key, content) if self.sealed else content
 
 
 class Manifest(Message):
@@ -244,7 +244,7 @@ class Manifest(Message):
         return digest(self.model_dump())
 
 
-def _unsealed(key: Key, sender: str, content: bytes) -> bytes:
+def unsealed(key: Key, sender: str, content: bytes) -> bytes:
     try:
         return bytes(_box(key, sender).decrypt(content))
     except _nacl("exceptions").CryptoError:

@@ -7,3 +7,4 @@ from .client import (
 )
 from .serving import Listener as Listener, peer as peer, serve as serve
 from .signing import Key as Key, load_signed as load_signed, sign as sign
+from .training import train as train

@@ -1,18 +1,22 @@
 """A node over HTTP."""
 
+import asyncio
 import hashlib
+from contextlib import nullcontext
 from decimal import Decimal
-from typing import Annotated, Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from fastapi.security import APIKeyHeader
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from eranos.errors import InputError
 from eranos.messages.signing import Entry
 from eranos.network import wire
+from eranos.network.mediator import Mediator
 from eranos.network.node import Node, log
 from eranos.network.peers import Peer
 from eranos.network.wire import (
@@ -25,16 +29,17 @@ from eranos.network.wire import (
     Receipt,
     Refusal,
     State,
-    largest_body,
 )
 from eranos.version import __version__
 
 _OPEN = ("/", "/health", "/openapi.json")
+# A longer body waits on disk for its turn, since reading it takes several times its size.
+_LARGE_BYTES = 2**23
 _REFUSALS = {
     400: "The body is not JSON, or not the one that was signed",
     401: "Not signed, badly signed, or under an expired challenge",
     403: "A stranger, or a member who may not do this",
-    404: "No such reward or release",
+    404: "No such reward, release or shared weights",
     409: "A replay, another study's entry, or a conflict with what is stored",
     410: "A round whose folder has left the store",
     413: "The body is larger than any that this study needs",
@@ -52,7 +57,7 @@ def application(node: Node, *, page: bool = True) -> FastAPI:
     # The interactive pages would load scripts from elsewhere.
     app = FastAPI(title=f"eranos {node.role}", version=__version__, docs_url=None, redoc_url=None)
     door = Doorkeeper(node.key.public, node.admits)
-    app.add_middleware(_Guard, door=door, most=largest_body(node.study))
+    app.add_middleware(_Guard, door=door, most=node.largest_body)
     app.add_exception_handler(InputError, _refused)
     app.add_exception_handler(RequestValidationError, _refused)
 
@@ -109,13 +114,28 @@ def _for_members(node: Node) -> APIRouter:
     def close(
         round: Annotated[int, Query(ge=0, description="The round that the pot is for")] = 0,
         cents: Annotated[int | None, Query(ge=0, lt=10**15, description="A pot")] = None,
+        final: Annotated[bool, Query(description="Also end any training")] = False,
         caller: str = member,
     ) -> State:
         """Close the open round, with or without a pot. A peer votes to."""
         if caller != node.key.public:
             raise Refusal(403, f"Only the {node.role}'s own key closes a round. Use that one.")
-        _close(node, round, cents)
+        _close(node, round, cents, final=final)
         return node.state(caller)
+
+    _add_own_routes(router, node, member)
+    return router
+
+
+def _add_own_routes(router: APIRouter, node: Node, member: Any) -> None:
+    """Those that only a mediator has, or only a peer."""
+    if isinstance(mediator := node, Mediator):
+
+        @router.get("/weights", response_class=StreamingResponse)
+        def weights(round: Annotated[int, Query(ge=2)], caller: str = member) -> StreamingResponse:
+            """The shared weights of the open round of training, sealed to the caller's key."""
+            pieces = mediator.shared_weights(caller, round)
+            return StreamingResponse(pieces, media_type="application/octet-stream")
 
     if isinstance(peer := node, Peer):
 
@@ -124,16 +144,14 @@ def _for_members(node: Node) -> APIRouter:
             """Compare sets of entries."""
             return peer.offer(holdings)
 
-    return router
 
-
-def _close(node: Node, number: int, cents: int | None) -> None:
-    if cents is not None and number:
-        node.close_funded(number, Decimal(cents).scaleb(-2))
-    elif cents is not None or number:
+def _close(node: Node, number: int, cents: int | None, *, final: bool) -> None:
+    if (cents is None) == bool(number):
         raise Refusal(422, "A pot and its round go together. Give both, or neither.")
-    else:
-        node.close_round()
+    pot = None if cents is None else Decimal(cents).scaleb(-2)
+    if not (final and isinstance(node, Mediator)):
+        return node.close_round() if pot is None else node.close_funded(number, pot)
+    return node.close_finally() if pot is None else node.close_funded(number, pot, final=True)
 
 
 def _refused(_: object, error: Exception) -> JSONResponse:
@@ -154,35 +172,47 @@ class _Guard:
 
     def __init__(self, app: ASGIApp, door: Doorkeeper, most: int) -> None:
         self._app, self._door, self._most = app, door, most
+        self._turn = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN:
             return await self._app(scope, receive, send)
-        try:
-            caller, body = await self._admitted(scope, receive)
-        except Refusal as error:
-            return await _refused(None, error)(scope, receive, send)
-        waiting: list[Message] = [{"type": "http.request", "body": body}]
+        with SpooledTemporaryFile(_LARGE_BYTES) as body:
+            try:
+                caller = await self._admitted(scope, receive, body)
+            except Refusal as error:
+                return await _refused(None, error)(scope, receive, send)
+            except OSError as error:
+                failure = InputError(f"Cannot keep a large request in a temporary file: {error}.")
+                return await _refused(None, failure)(scope, receive, send)
+            unread = [body]
 
-        async def again() -> Message:
-            return waiting.pop() if waiting else await receive()
+            async def again() -> Message:
+                if not unread:
+                    return await receive()
+                unread.pop().seek(0)
+                return {"type": "http.request", "body": body.read()}
 
-        return await self._app({**scope, "caller": caller}, again, send)
+            async with self._turn if body.tell() > _LARGE_BYTES else nullcontext():
+                return await self._app({**scope, "caller": caller}, again, send)
 
-    async def _admitted(self, scope: Scope, receive: Receive) -> tuple[str, bytes]:
+    async def _admitted(self, scope: Scope, receive: Receive, body: IO[bytes]) -> str:
+        """The caller, once the `body` holds all that it signed."""
         headers, query = Request(scope).headers, scope["query_string"].decode("latin-1")
         self._check_size(int(headers.get("content-length", 0)))
         target = f"{scope['path']}?{query}" if query else scope["path"]
         caller, due = self._door.admit(headers.get("authorization", ""), scope["method"], target)
-        body, more = bytearray(), True
+        found, more = hashlib.sha256(), True
         while more:
             message = await receive()
-            body += message.get("body", b"")
-            self._check_size(len(body))
+            part = message.get("body", b"")
+            self._check_size(body.tell() + len(part))
+            body.write(part)
+            found.update(part)
             more = message.get("more_body", False)
-        if hashlib.sha256(body).hexdigest() != due:
+        if found.hexdigest() != due:
             raise Refusal(400, "The body is not the one that was signed. Send it again.")
-        return caller, bytes(body)
+        return caller
 
     def _check_size(self, size: int) -> None:
         if size > self._most:

@@ -52,8 +52,11 @@ from eranos.study.records import Record
 from eranos.study.terms import Study, checked_study
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 _FILES = ("reward", "interim.json", FULL_MODEL, signing.FILE_NAME, STATEMENT)
 _LARGEST_REPLY, _SECONDS = 2**29, 60
+# A large entry waits its turn at the node, so its receipt gets a second more for so many bytes.
+_BYTES_A_SECOND = 200_000
 _PAUSES = (0.2, 0.5, 1, 2)
 _POLL_SECONDS, _SETTLING_SECONDS = 0.25, 600
 # In seconds: a pause that needs no word, all of one request's pauses, and a peer's longest silence.
@@ -144,15 +147,19 @@ def close_round(
     *,
     pot: Amount | None = None,
     round: int | None = None,
+    final: bool = False,
     ca: PathLike | None = None,
 ) -> Status:
     """Close the open round, with the node's own key. A peer only votes to close it.
+
+    While a mediator trains in rounds, it is the open round of training that closes.
 
     Args:
         url: The address of the mediator or a peer.
         key: The node's own key.
         pot: Money for a mediator to pay in this round, even if no release is new.
         round: The open round's number. It goes with `pot`, so that the same call twice pays once.
+        final: End any training that is under way, and settle the updates that have come.
         ca: A certificate file to trust for https, in place of the system's.
 
     >>> key, url = Key.load("mediator.key"), "http://127.0.0.1:8470"  # doctest: +SKIP
@@ -164,9 +171,10 @@ def close_round(
             "A pot is tied to its round, so that it is paid once. Give --pot together with "
             "--round, which is the open one in `eranos status`, or neither."
         )
-    query = "" if pot is None else f"?round={whole(round, 'round')}&cents={cents_in(pot)}"
+    parts = [] if pot is None else [f"round={whole(round, 'round')}", f"cents={cents_in(pot)}"]
+    query = "&".join([*parts, "final=true"] if final else parts)
     with Connection(url, key, ca, retry=False) as node:
-        return Status(node.ask(State, "POST", f"/close{query}"))
+        return Status(node.ask(State, "POST", f"/close?{query}" if query else "/close"))
 
 
 def fetch(
@@ -282,14 +290,23 @@ class Connection:
         return self.ask(Offer, "POST", "/exchange", theirs.model_dump_json().encode())
 
     def ask(self, reply: type[R], method: str, target: str, body: bytes = b"") -> R:
-        """Each try sends the same body under a new signature."""
+        return self._signed(reply.model_validate_json, method, target, body)
 
-        def attempt() -> R:
+    def download(self, target: str) -> bytearray:
+        return self._signed(lambda content: content, "GET", target, b"")
+
+    def _signed(self, parse: Callable[[bytearray], T], method: str, target: str, body: bytes) -> T:
+        """Each try sends the same body under a new signature."""
+        timeout = self._httpx.Timeout(
+            _SECONDS, connect=5, read=_SECONDS + len(body) / _BYTES_A_SECOND
+        )
+
+        def attempt() -> T:
             header = authorization(self._key, self._health or self._greet(), method, target, body)
             headers = {"Authorization": header, "Content-Type": "application/json"}
-            return self._once(reply, method, target, content=body, headers=headers)
+            return self._once(parse, method, target, content=body, headers=headers, timeout=timeout)
 
-        def renewed() -> R:
+        def renewed() -> T:
             try:
                 return attempt()
             except Refusal as error:
@@ -301,13 +318,13 @@ class Connection:
         return self._retried(renewed)
 
     def _greet(self) -> Health:
-        health = self._once(Health, "GET", "/health")
+        health = self._once(Health.model_validate_json, "GET", "/health")
         if health.protocol != PROTOCOL:
             raise InputError(f"{self.url} speaks protocol {health.protocol}. Upgrade eranos.")
         self._health = health
         return health
 
-    def _retried(self, attempt: Callable[[], R]) -> R:
+    def _retried(self, attempt: Callable[[], T]) -> T:
         if self._postponed and time.monotonic() < self._postponed.until:
             raise Unreachable(self._postponed.reason)
         pauses, patience = list(_PAUSES), float(_MOST_WAITING)
@@ -326,7 +343,7 @@ class Connection:
             time.sleep(pause)
             patience -= pause
 
-    def _once(self, reply: type[R], method: str, target: str, **options: Any) -> R:
+    def _once(self, parse: Callable[[bytearray], T], method: str, target: str, **options: Any) -> T:
         try:
             with self._client.stream(method, target, **options) as response:
                 content = bytearray()
@@ -342,7 +359,7 @@ class Connection:
         code, detail = response.status_code, None
         with suppress(ValidationError):
             if code == 200:
-                return reply.model_validate_json(content)
+                return parse(content)
             detail = Problem.model_validate_json(content).detail[:1000]
         if code in _TURNED_AWAY or code >= 500:
             raise _passing_failure(self.url, code, detail, _retry_after(response.headers))

@@ -47,7 +47,17 @@ from eranos.messages.statement import Account, Secret, Summary
 from eranos.network import pots
 from eranos.network.signing import keep, sign
 from eranos.network.store import Header, Store, StoreError
-from eranos.network.wire import DELAYED, Held, Member, Receipt, Refusal, State, detached, unwrapped
+from eranos.network.wire import (
+    DELAYED,
+    Held,
+    Member,
+    Receipt,
+    Refusal,
+    State,
+    detached,
+    largest_body,
+    unwrapped,
+)
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import as_first_settled, as_formerly
 from eranos.study.terms import Study, checked_study
@@ -182,6 +192,10 @@ class Node(ABC):
 
     def hear(self, caller: str) -> None:  # noqa: B027
         """Note that a member is about."""
+
+    @property
+    def largest_body(self) -> int:
+        return largest_body(self.study)
 
     def admits(self, key: str) -> bool:
         return key in self.names or key in (self.key.public, self.study.network.mediator)

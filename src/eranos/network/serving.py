@@ -70,7 +70,8 @@ def serve(
 ) -> None:
     """Be the mediator: take releases, settle each round into `store`/round-N, and hand out rewards.
 
-    It logs to "eranos.network", and runs until it is interrupted.
+    If the study trains in several rounds, it averages each and hands out the shared weights, and
+    settles after the last. It logs to "eranos.network", and runs until it is interrupted.
 
     Args:
         study: The terms, with the members' public keys.
@@ -82,7 +83,7 @@ def serve(
             `pot` that omits or changes one of those is refused.
         replace_pots: Cancel the store's unpaid pots, and keep only those of `pot`.
         validation: As in `eranos.settle`, for every round.
-        model: As in `eranos.settle`, for every round.
+        model: As in `eranos.settle`, for every round. A module of one's own needs its `Network`.
         amended: As in `eranos.settle`, for every round.
         level: Likewise.
 

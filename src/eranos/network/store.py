@@ -2,9 +2,10 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
+from itertools import count
 from pathlib import Path
 
 from eranos.errors import InputError
@@ -22,6 +23,14 @@ _REMEDIES = {
 _POTS = """CREATE TABLE IF NOT EXISTS pots (
     round INTEGER PRIMARY KEY, cents INTEGER NOT NULL, commanded INTEGER NOT NULL
 )"""
+# Federated averaging: each update's round, each round's start, and the open round's weights.
+_TRAINING = (
+    "CREATE TABLE IF NOT EXISTS updates (id TEXT PRIMARY KEY, round INTEGER NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS starts (round INTEGER PRIMARY KEY, hash TEXT NOT NULL)",
+    """CREATE TABLE IF NOT EXISTS shared (
+        round INTEGER, place INTEGER, piece BLOB NOT NULL, PRIMARY KEY (round, place)
+    )""",
+)
 _SETTLED = "CREATE TABLE IF NOT EXISTS settled (round INTEGER PRIMARY KEY, cents INTEGER)"
 _SCHEMA = f"""
 BEGIN;
@@ -82,6 +91,8 @@ class Store:
                 )
                 self._headers = {row[0]: Header(*row) for row in rows}
                 self._heard = set(database.execute("SELECT round, key FROM heard"))
+                self.trained = dict[str, int](database.execute("SELECT id, round FROM updates"))
+                self.starts = dict[int, str](database.execute("SELECT round, hash FROM starts"))
                 self._read_money(database)
                 self.closed: int = database.execute("SELECT count(*) FROM closed").fetchone()[0]
         except InputError:
@@ -109,7 +120,15 @@ class Store:
             raise StoreError(f"An entry in {self._path} is damaged. Restore the store from a copy.")
         return entry
 
-    def add(self, entry: Entry, arrived: float, round: int = 0, late: bool = False) -> None:
+    def add(
+        self,
+        entry: Entry,
+        arrived: float,
+        round: int = 0,
+        late: bool = False,
+        trained: int | None = None,
+    ) -> None:
+        """`trained` is the round of federated averaging that a release is an update of."""
         content = entry.to_bytes()
         header = Header(
             entry.id, entry.act, entry.key, entry.subject, entry.slot, len(content), arrived,
@@ -120,8 +139,32 @@ class Store:
                 "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (*astuple(header), content),
             )
+            if trained:
+                database.execute("INSERT OR IGNORE INTO updates VALUES (?, ?)", (entry.id, trained))
             database.commit()
             self._headers.setdefault(entry.id, header)
+            if trained:
+                self.trained[entry.id] = trained
+
+    def share(self, number: int, start: str, pieces: Iterable[memoryview]) -> None:
+        """Open that round of training. Of earlier rounds' weights, only the hashes are kept."""
+        rows = ((number, place, piece) for place, piece in enumerate(pieces))
+        with self._transaction() as database:
+            database.execute("DELETE FROM shared")
+            database.executemany("INSERT INTO shared VALUES (?, ?, ?)", rows)
+            database.execute("INSERT INTO starts VALUES (?, ?)", (number, start))
+            database.commit()
+            self.starts[number] = start
+
+    def shared(self, number: int) -> Iterator[bytes]:
+        """The pieces of that round's weights. They break off if the next round opens."""
+        for place in count():
+            with self._transaction() as database:
+                query = "SELECT piece FROM shared WHERE round = ? AND place = ?"
+                row = database.execute(query, (number, place)).fetchone()
+            if not row:
+                return
+            yield row[0]
 
     def fund(self, pots: Mapping[int, int]) -> None:
         """Have these cents for these rounds, and no others."""
@@ -195,7 +238,8 @@ class Store:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         database.execute("BEGIN IMMEDIATE")
-        database.execute(_POTS)
+        for table in (_POTS, *_TRAINING):
+            database.execute(table)
         described = database.execute("SELECT * FROM owner").fetchall()
         for one in (one for one in former if ("study", one["study"]) in described):
             renamed = [(owner[name], name, one[name]) for name in owner]

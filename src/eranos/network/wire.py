@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -20,12 +20,12 @@ from eranos.display import plots
 from eranos.display.result import Result, View
 from eranos.display.text import counted
 from eranos.errors import InputError
-from eranos.messages.base import FORMAT, Hash
+from eranos.messages.base import FORMAT, WHERE_USED, Hash
 from eranos.messages.release import Release
 from eranos.messages.signing import Entry, Key, Signature, holds, of_release, release_id, signed
 from eranos.network.pots import pots_of, spelled
 from eranos.study.kinds import weight_count
-from eranos.study.records import Name, Record, digest
+from eranos.study.records import MOST_WEIGHTS, Name, Record, digest
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
@@ -34,10 +34,15 @@ if TYPE_CHECKING:
 PROTOCOL = 1
 # The status of a round that cannot be written for now.
 DELAYED = 423
+# Shared weights travel in pieces, each in a box with its nonce and its tag.
+PIECE_BYTES = 2**20
+SEALED_PIECE_BYTES = PIECE_BYTES + 40
 _HEADER = re.compile(r"Eranos " + r"([0-9a-f]{64})\." * 4 + "([0-9a-f]{128})")
 _LIFE_SECONDS, _KEPT = 60, 5
 # Room for the ids of 60,000 entries, and for a number as a release spells it, in base64.
 _LEAST_BODY, _NUMBER_BYTES, _MOST_BODY = 2**22, 44, 2**28
+# An update has up to six rows. A large one has two, in single precision and twice in base64.
+_PATH_ROWS, _LARGE_WEIGHT_BYTES = 6, 15
 _FORMATS = {"share": ".1%", "punctuality": ".0%", "availability": ".0%"}
 _STYLE = (
     "body{font:16px system-ui;max-width:40em;margin:2em auto;padding:0 1em;color-scheme:light dark}"
@@ -96,10 +101,28 @@ class Member(Record):
     bytes_sent: int | None = None
 
 
+class Progress(Record):
+    """Federated averaging: the open `round` of its `rounds`, and the members who are `awaited`.
+
+    `own` has the ids of the caller's updates, by round. `ended` is the node's own round that closed
+    with the training. `problem` is why no update can be taken. `terms_hash` is that of the reward
+    terms that a release must be under, unless amended ones are accepted.
+    """
+
+    round: int
+    rounds: int
+    ended: int | None
+    awaited: tuple[Name, ...]
+    own: dict[int, Hash]
+    problem: str | None
+    terms_hash: Hash | None
+
+
 class State(Record):
     """`you` is the caller. `round` is the open one, and `settled` the last with rewards, or 0.
 
     `pots` are those still to be paid, by round. Only the node's own key is told them.
+    A mediator gives `training` if its study trains in several rounds.
     """
 
     study: Name
@@ -110,6 +133,7 @@ class State(Record):
     releases: tuple[Held, ...]
     members: tuple[Member, ...]
     pots: dict[int, float] | None = Field(None, exclude_if=lambda pots: pots is None)
+    training: Annotated[Progress | None, WHERE_USED] = None
 
 
 class Holdings(Record):
@@ -165,6 +189,8 @@ class Status(Result):
         numbers = [key for key in (*_FORMATS, "bytes_sent") if any(r[key] for r in rows)]
         title = f"{state.study}: {_progress(state)}"
         notes = [state.problem] if state.problem else []
+        if state.training and state.training.problem:
+            notes.append(state.training.problem)
         if state.pots:
             notes.append(f"Still to be paid: {spelled(pots_of(state.pots))}.")
         return View(title, ("party", "sent", *numbers), rows, notes, _FORMATS)
@@ -221,14 +247,20 @@ def authorization(key: Key, node: Health, method: str, target: str, body: bytes)
     return "Eranos " + ".".join([key.public, *parts, signature])
 
 
-def largest_body(study: Study) -> int:
-    """Enough for any release or reward of this study."""
-    if study.model.module:
+def largest_body(study: Study, weights: int | None = None, *, rewards: bool = True) -> int:
+    """Enough for any release of this study, and for any reward where those are handed in too.
+
+    A study does not know how many `weights` a module of one's own trains.
+    """
+    if study.model.module and (weights is None or rewards):
         return _MOST_BODY
+    if study.model.module and weights:
+        each = _LARGE_WEIGHT_BYTES if weights > MOST_WEIGHTS else _PATH_ROWS * _NUMBER_BYTES
+        return min(_LEAST_BODY + each * weights, _MOST_BODY)
     probed = 5000 * (study.size // study.outputs + study.outputs + 2) if study.model.probes else 0
-    weights = max(weight_count(study), study.size) * (6 + 2 * study.rewards.draws)
+    drawn = max(weight_count(study), study.size) * (_PATH_ROWS + 2 * study.rewards.draws)
     return min(
-        _LEAST_BODY + _NUMBER_BYTES * max((study.size + 100) ** 2, probed, weights), _MOST_BODY
+        _LEAST_BODY + _NUMBER_BYTES * max((study.size + 100) ** 2, probed, drawn), _MOST_BODY
     )
 
 
@@ -290,4 +322,7 @@ def _rows(state: State) -> list[dict[str, Any]]:
 def _progress(state: State) -> str:
     sent, members = sum(one.sent for one in state.members), counted(len(state.members), "member")
     settled = f"Round {state.settled} is settled." if state.settled else "None is settled yet."
-    return f"Round {state.round} is open, with releases from {sent:,} of {members}. {settled}"
+    opened = f"Round {state.round}"
+    if (training := state.training) and not training.ended:
+        opened = f"Round {training.round} of {training.rounds} of training"
+    return f"{opened} is open, with releases from {sent:,} of {members}. {settled}"

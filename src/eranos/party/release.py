@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from threadpoolctl import threadpool_limits
 
 from eranos.arguments import whole
-from eranos.devices import checked_device
 from eranos.errors import InputError, warn
 from eranos.files import PathLike
 from eranos.messages.release import Anchor, Interim, Release
+from eranos.messages.shared import SharedWeights
 from eranos.party.charging import charged, check_exact, checked_ledger, cost_of, prepared
 from eranos.party.doubts import lacking
 from eranos.party.intake import Intake, Reading
@@ -44,7 +44,7 @@ def release(
     ledger: Ledger | None = None,
     cohort: str = DEFAULT_COHORT,
     round: int | None = None,
-    interim: Interim | PathLike | None = None,
+    interim: Interim | SharedWeights | PathLike | None = None,
     method: str = "statistics",
     model: object = None,
     device: str | None = None,
@@ -62,7 +62,8 @@ def release(
     the releases that it replaces never count again.
 
     In a study with two rounds, the epsilon of a first release is lowered if the ledger could not
-    otherwise pay for an equal second, and that of a refining release to what is left.
+    otherwise pay for an equal second, and that of a refining release to what is left. Where DP-SGD
+    trains in several rounds, a call makes one of them, and `epsilon` is the total over all.
 
     What looks like a slip raises `InputError` before the charge: too few rows to count, people who
     have several rows or are in another cohort or ledger, or an epsilon above 10. Lesser warnings
@@ -85,6 +86,7 @@ def release(
         round: Numbers a further release of the same table, which has its own charge. By default
             it is 1, and from a new interim model the next.
         interim: The mediator's interim model or its file, which makes this a refining release.
+            For DP-SGD, the mediator's shared weights or their file, which start the next round.
         method: "statistics", or "dp-sgd" for a privately trained update.
         model: For DP-SGD, the public `Network` that the study names, or its file.
         device: For DP-SGD, the torch device to train on.
@@ -107,8 +109,9 @@ def release(
     party, cohort = checked_name(party, "party"), checked_name(cohort, "cohort")
     check_method(method)
     round = None if round is None else whole(round, "round")
-    _check_options(method, epsilon, interim, model, device)
-    anchor, consent = anchor_for(study, interim, round), Consent(replace, yes, confirm)
+    _check_options(method, epsilon, model, device)
+    anchor = None if method == DP_SGD else anchor_for(study, interim, round)
+    consent = Consent(replace, yes, confirm)
 
     def draft(total: ExactSum, round: int, epsilon: float | None, renyi: Renyi | None) -> Release:
         return noised_release(
@@ -128,10 +131,15 @@ def release(
         epsilon = checked_epsilon(epsilon)
     ledger = checked_ledger(ledger)
     if method == DP_SGD:
+        from eranos.party.training import trained_release
+
         request = Request(
             study.encoding_hash, party, cohort, round or 1, method, checked_epsilon(epsilon)
         )
-        return _trained(encoding, data, ledger, request, consent, model, device, progress)
+        return trained_release(
+            encoding, data, ledger, request, consent, shared=interim, model=model, device=device,
+            progress=progress,
+        )  # fmt: skip
     plan = spending(
         encoding, data, read(ledger), party=party, cohort=cohort, round=round, epsilon=epsilon,
         anchor=anchor, correcting=replace,
@@ -153,31 +161,6 @@ def release(
     return charged(study, ledger, request, cost, prepare, consent)
 
 
-def _trained(
-    encoding: Encoding,
-    data: object,
-    ledger: Ledger,
-    request: Request,
-    consent: Consent,
-    model: object,
-    device: str | None,
-    progress: bool,
-) -> Release:
-    from eranos.inference.network import network_for
-    from eranos.party.dp_sgd import Run, events_for, read_examples
-
-    study, network = encoding.study, network_for(encoding, model)
-    checked_device(device)
-    (event,) = events_for(study, request.epsilon)
-    run = Run(encoding, network, request, event, request.epsilon)
-
-    def prepare() -> Prepared:
-        examples, intake = read_examples(encoding, data, network)
-        return run.prepared(examples, intake, device=device, progress=progress)
-
-    return charged(study, ledger, request, run.cost, prepare, consent)
-
-
 def _read(
     encoding: Encoding, data: Table, anchor: Anchor | None, epsilon: float | None
 ) -> tuple[ExactSum, Intake]:
@@ -188,11 +171,7 @@ def _read(
     return total, reading.intake()
 
 
-def _check_options(
-    method: str, epsilon: object, interim: object, model: object, device: str | None
-) -> None:
-    if method == DP_SGD and interim is not None:
-        raise InputError("A DP-SGD release has no refining round. Leave --from out.")
+def _check_options(method: str, epsilon: object, model: object, device: str | None) -> None:
     if method == DP_SGD and (isinstance(epsilon, Renyi) or epsilon is None or epsilon == math.inf):
         raise InputError("A DP-SGD release takes a finite epsilon. Give --epsilon, such as 3.")
     if method != DP_SGD and (model is not None or device is not None):

@@ -12,6 +12,7 @@ from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.messages.release import FILE_NAME, Anchor, Interim, Release
+from eranos.messages.shared import SharedWeights
 from eranos.party.intake import Reading
 from eranos.privacy.accounting import Renyi, checked_epsilon, noise_multiplier, remaining_epsilon
 from eranos.privacy.budget import Book, Charge, Request
@@ -179,11 +180,13 @@ def check_round(study: Study, round: int, anchor: Anchor | None) -> None:
 
 
 def anchor_for(
-    study: Study, interim: Interim | PathLike | None, round: int | None
+    study: Study, interim: Interim | SharedWeights | PathLike | None, round: int | None
 ) -> Anchor | None:
     """Where a refining release starts from. Any anchor keeps the rows within the same bound."""
     if interim is None:
         return None
+    if isinstance(interim, SharedWeights):
+        raise InputError("Shared weights start a round of training. Give the method 'dp-sgd'.")
     if study.rounds == 1:
         raise InputError(
             "An interim model was given, and the study has one round. Leave --from out, or use "

@@ -225,4 +225,5 @@ def utility_of(terms: Rewards) -> type[Utility]:
 
 def grading_terms(terms: Rewards) -> Rewards:
     """The plainest terms under which a party's value alone is the floor of its reward."""
-    return Rewards(utility="surprise" if utility_of(terms).with_mean else "information-gain")
+    utility = "surprise" if utility_of(terms).with_mean else "information-gain"
+    return Rewards(utility=utility, draws=terms.draws)
