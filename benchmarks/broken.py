@@ -14,6 +14,7 @@ import numpy as np
 
 import eranos
 from eranos.party import clipping, dp_sgd, statistics
+from eranos.party.descent import Descent
 from eranos.privacy import gaussian_mechanism
 from eranos.study import row_bounds
 from eranos.study.encoding import Encoding
@@ -21,6 +22,8 @@ from eranos.study.encoding import Encoding
 BROKEN = ("20% too little noise", "no clipping", "an exact count")
 # Of a study with [describe].
 BROKEN_DESCRIPTIONS = ("an exact description", "a description that is not paid for")
+# Of a network under Adam, with people as the unit.
+BROKEN_NETWORKS = ("a person's rows clipped apart", "Adam's scale from exact gradients")
 
 
 @contextmanager
@@ -35,8 +38,25 @@ def broken(fault: str | None) -> Iterator[None]:
     def unclipped(size, bounds=None):
         return row_bounds.Vectors(size + 1, 0.64 * size + 4, lambda x, y: np.vstack([x, y]))
 
+    exact, step = [], Descent.step
+
+    def remembered(total, *rest):
+        exact[:] = [total]
+        return noised(total, *rest)
+
+    def scaled_exactly(self, gradient):
+        if self._adam:
+            self.squares = 0.999 * getattr(self, "squares", 0) + 0.001 * exact[0] ** 2
+            self._weights -= 0.01 * gradient / (self.squares.sqrt() + 1e-8)
+        step(self, 0 * gradient if self._adam else gradient)
+
     changes = {
         None: [],
+        "a person's rows clipped apart": [(clipping, "_by_person", lambda gradients, _: gradients)],
+        "Adam's scale from exact gradients": [
+            (dp_sgd, "noised", remembered),
+            (Descent, "step", scaled_exactly),
+        ],
         "an exact description": [
             (gaussian_mechanism, "noised_sums", lambda total, _, *rest: described(total, 0, *rest))
         ],

@@ -6,8 +6,13 @@ import torch
 
 import eranos
 from eranos import Evidence, Gaussian, games, horizontal, utilities
+from eranos.inference import footprint
+from eranos.party.dp_sgd import events_for, read_examples, trained
+from eranos.privacy import dp_sgd, tensor_noise
+from eranos.study.encoding import Encoding
 from federations import federation, network
 from helpers import patients, wards
+from pretrained import Residual, grouped, lora, pictures, sentences, study_of
 from rounds import convolutional
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -55,3 +60,76 @@ def test_a_private_release(tmp_path):
     )
     reward = eranos.settle(study, [release]).rewards["a"]
     assert eranos.Predictor(reward).coef_[0] > np.log(1.03)
+
+
+def test_the_noise_is_the_processors():
+    total = np.random.default_rng(1).normal(size=3_000_000)
+    # A power of two as the grid's step, since a GPU divides through a reciprocal.
+    here = dp_sgd.noised(total, 2.0, 4.0, np.random.default_rng(0).bytes)
+    there = tensor_noise.noised(
+        torch.tensor(total).cuda(), 2.0, 4.0, np.random.default_rng(0).bytes
+    )
+    assert there.is_cuda
+    assert np.array_equal(there.cpu().numpy(), here)
+
+
+@pytest.mark.parametrize("privacy", [None, {"unit": "id", "max_rows": 3}], ids=["rows", "people"])
+@pytest.mark.parametrize(
+    ("build", "rows"),
+    [(lora, sentences), (lambda: lora(torch.bfloat16), sentences), (Residual, pictures)],
+    ids=["lora", "bfloat16", "resnet"],
+)
+def test_fine_tuning_by_adam(build, rows, privacy, monkeypatch):
+    monkeypatch.setattr(footprint, "_MOST_ROWS", 16)
+    public = eranos.Network(build().cuda(), rows(20, 9)[0])
+    assert public.fingerprint == eranos.Network(build(), rows(20, 9)[0]).fingerprint
+    study = study_of(public, privacy, optimizer="adam", learning_rate=0.01, steps=10)
+    data = (*rows(400), np.arange(400) // 3) if privacy else rows(400)
+    examples, (event,) = read_examples(Encoding.of(study), data, public)[0], events_for(study, 8)
+    here, there = (
+        trained(study, public, examples, event, np.random.default_rng(0).bytes, device=device).path
+        for device in (None, "cuda")
+    )
+    assert np.linalg.norm(there - here) < 0.01 * np.linalg.norm(here[-1])
+    outputs = public._outputs(here[0], device="cuda")
+    assert outputs == pytest.approx(public._outputs(here[0]), abs=1e-2)
+    assert not any(parameter.is_cuda for parameter in public._module.parameters())
+
+
+def test_a_batch_that_does_not_fit_is_split():
+    wide = torch.nn.Sequential(
+        torch.nn.Flatten(), torch.nn.Linear(64, 16384), torch.nn.Linear(16384, 3)
+    )
+    public = eranos.Network(wide, pictures(20)[0])
+    study = study_of(public, optimizer="adam", learning_rate=0.01, steps=2, rate=1)
+    examples = read_examples(Encoding.of(study), pictures(500), public)[0]
+    (event,) = events_for(study, 8)
+
+    def run():
+        entropy = np.random.default_rng(0).bytes
+        return trained(study, public, examples, event, entropy, device="cuda").change
+
+    whole = run()
+    torch.cuda.empty_cache()
+    # The rows' gradients take over 2 GB. The card still reports all its memory as free.
+    room = torch.cuda.memory_reserved() + 2**29
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        assert np.linalg.norm(run() - whole) < 0.01 * np.linalg.norm(whole)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_a_release_from_a_loader_at_the_automatic_rate(tmp_path):
+    public, ledger = (
+        eranos.Network(grouped(), pictures(40, 9)[0]),
+        eranos.Ledger(tmp_path / "l", budget=8),
+    )
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*pictures(2000)), 64)
+    release = eranos.release(
+        study_of(public, optimizer="adam"), loader, party="a", epsilon=8, ledger=ledger,
+        method="dp-sgd", model=public, device="cuda",
+    )  # fmt: skip
+    x, y = pictures(500, 1)
+    found = public._outputs(release.update.checkpoints[-1], x).argmax(axis=1)
+    assert np.mean(found == y.numpy()) > 0.7

@@ -267,7 +267,7 @@ def test_a_physical_batch_allows_for_activations(monkeypatch):
         footprint.Footprint.of(torch.nn.Sequential(*layers), torch.zeros(2, 1, side, side))
         for side in (8, 256)
     )
-    assert small.rows_at_once() > 500 * large.rows_at_once() > 0
+    assert small.rows_at_once() > 50 * large.rows_at_once() > 0
     assert large.training - large.forward >= 4 * 4 * 256**2, "what tanh keeps"
 
 

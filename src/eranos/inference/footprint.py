@@ -8,8 +8,10 @@ import torch
 from eranos.inference.gradients import outputs_of, trainable, working_copy
 
 _MOST_ROWS = 2048
-# A processor gains no speed from more, and a GPU is given this part of its free memory.
-_BYTES, _PART = 2**28, 0.5
+# The most bytes in a physical batch on a processor, and the part of a GPU's free memory.
+_BYTES, _PART = 2**29, 0.5
+# A processor gains no speed from a batch that has both more rows and more bytes than these.
+_ENOUGH_ROWS, _ENOUGH_BYTES = 64, 2**26
 # What passes through memory, over the largest output. A 3 by 3 convolution is unfolded ninefold.
 _PASSING = 12
 
@@ -45,11 +47,12 @@ class Footprint:
         if training and self.coarse:
             # Its rounding varies with the batch, by enough that one row would move the others.
             return 1
-        room = float(_BYTES)
+        row = self.training if training else self.forward
+        room = float(min(_BYTES, max(_ENOUGH_ROWS * row, _ENOUGH_BYTES)))
         if (device := torch.device(device or "cpu")).type == "cuda":
             idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
             room = _PART * (torch.cuda.mem_get_info(device)[0] + idle)
-        return max(min(int(room / (self.training if training else self.forward)), _MOST_ROWS), 1)
+        return max(min(int(room / row), _MOST_ROWS), 1)
 
 
 def _kept(module: Any, x: Any) -> int:

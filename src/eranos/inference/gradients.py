@@ -70,7 +70,7 @@ class _PerRow(GradSampleModule):  # type: ignore[misc]
         layers = dict.fromkeys(self.iterate_submodules(module))
         self.hooked = [layer for layer in layers if type(layer) not in (DPGRU, DPLSTM, DPRNN)]
         for layer in self.hooked:
-            layer.register_forward_hook(self._capture)
+            self.autograd_grad_sample_hooks.append(layer.register_forward_hook(self._capture))
 
     def forget(self) -> None:
         """Drop all that a pass left, so that one that failed adds nothing to the next."""
@@ -104,8 +104,13 @@ def per_row(module: Any, device: str | None = None) -> Iterator[Any]:
         layer.training = any(p.requires_grad for p in layer.parameters(recurse=False))
         if getattr(layer, "inplace", False):  # it could change an input that a hook has kept
             layer.inplace = False
-    with full_precision(), torch.enable_grad():
-        yield _PerRow(own)
+    hooked = _PerRow(own)
+    try:
+        with full_precision(), torch.enable_grad():
+            yield hooked
+    finally:
+        # The hooks make a cycle, which would keep the copy on a GPU until the next collection.
+        hooked.remove_hooks()
 
 
 @contextmanager

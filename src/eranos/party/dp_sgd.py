@@ -108,7 +108,8 @@ def trained(
     optimizer, device = optimizer_of(study), checked_device(device)
     rate = sgd_rate(study)
     if optimizer == "adam":
-        rate = training.learning_rate or automatic_rate(network, training.steps, device)
+        known = earlier.learning_rate if earlier and earlier.optimizer == optimizer else None
+        rate = training.learning_rate or known or automatic_rate(network, training.steps, device)
     # With known draws in a random layer, one more row would give every later row other ones.
     with (
         per_row(network._module, device) as module,

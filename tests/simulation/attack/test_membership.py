@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from matplotlib import pyplot
 
 import eranos
-from broken import BROKEN, BROKEN_DESCRIPTIONS, broken
+from broken import BROKEN, BROKEN_DESCRIPTIONS, BROKEN_NETWORKS, broken
 from eranos.privacy import tradeoff
 from eranos.privacy.accounting import DP_SGD, Event, composed_epsilon
 from helpers import falls, rents, wards
+from pretrained import lora, sentences, study_of
 
 pytestmark = pytest.mark.real_noise
 
@@ -65,6 +67,39 @@ def test_a_broken_description_is_caught(fault):
 def test_dp_sgd(fault):
     with broken(fault):
         assert audited(SHORT, method="dp-sgd").ok == (fault is None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [None, *BROKEN[:2], *BROKEN_NETWORKS])
+def test_a_module_with_named_inputs_under_adam(fault):
+    network = eranos.Network(lora(), sentences(30)[0])
+    study = study_of(network, {"unit": "id", "max_rows": 2}, steps=4, rate=0.5, optimizer="adam")
+    with broken(fault):
+        audit = audited(study, method="dp-sgd", model=network, runs=20_000)
+    failed = {check.name for check in audit.checks if check.status == "failed"}
+    assert bool(failed) == bool(fault)
+    assert fault != "Adam's scale from exact gradients" or "the length of Adam's steps" in failed
+    assert fault != "no clipping" or "one unit in your network" in failed
+
+
+class Late(torch.nn.Linear):
+    """It mixes rows only in batches that are larger than those of the check on the probes."""
+
+    def forward(self, x):
+        return super().forward(x.cumsum(dim=0) if len(x) > 10 else x)
+
+
+def test_a_network_that_mixes_rows_is_caught():
+    from eranos.simulation.attack.sensitivity import sensitivity
+
+    torch.manual_seed(0)
+    probes, found = torch.randn(40, 4), []
+    for kind in (torch.nn.Linear, Late):
+        network = eranos.Network(kind(4, 3), probes)
+        found.append(sensitivity(study_of(network), network, np.random.default_rng(0)).status)
+    assert found == ["held", "failed"]
+    with pytest.raises(eranos.InputError, match="Use the method 'dp-sgd'"):
+        audited(model=network)
 
 
 @pytest.mark.slow

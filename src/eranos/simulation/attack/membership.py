@@ -27,6 +27,8 @@ from eranos.simulation.attack.canaries import Releases, made_up_anchor, neighbor
 from eranos.simulation.releases import Mechanism, check_mechanism
 from eranos.simulation.workers import entropy_of, run_repeats
 from eranos.study.encoding import Encoding
+from eranos.study.kinds import is_network
+from eranos.study.optimizers import optimizer_of, sgd_rate
 from eranos.study.terms import Study, checked_study
 
 if TYPE_CHECKING:
@@ -133,6 +135,7 @@ def audit_privacy(
     *,
     epsilon: float = 1.0,
     method: str = "statistics",
+    model: object = None,
     mechanism: Mechanism | None = None,
     gaussian: bool = False,
     refining: bool = False,
@@ -149,6 +152,7 @@ def audit_privacy(
         study: Without one, a regression on one feature is attacked.
         epsilon: The claim to test, at the study's delta.
         method: "statistics" or "dp-sgd".
+        model: The `Network` that the study names, or its file. Its own clipping is then tested too.
         mechanism: Noise of your own, as in `simulate`. It is held only to (epsilon, delta).
         gaussian: Hold that mechanism to the Gaussian mechanism's whole curve.
         refining: Attack a second round's release, at a made-up interim model.
@@ -165,6 +169,9 @@ def audit_privacy(
     epsilon, runs = checked_epsilon(epsilon), whole(runs, "runs")
     entropy, delta = None if rng is None else entropy_of(rng)[0], study.privacy.delta
     claim: Claim = partial(tradeoff.best_power, tradeoff.separation(epsilon, delta))
+    if model is not None and not READERS[method].trained:
+        raise InputError("A network was given. Use the method 'dp-sgd', or drop it.")
+    own = () if model is None else (_of_network(study, model, entropy),)
     if READERS[method].trained:
         if refining:
             raise InputError("DP-SGD has no refining release. Leave --refining out.")
@@ -177,6 +184,7 @@ def audit_privacy(
     checks = (
         _calibration(claim, epsilon, delta),
         *(_finding(one, claim, gaussian or not mechanism) for one in found),
+        *own,
     )
     what = (
         "a mechanism of your own"
@@ -224,22 +232,44 @@ def _trainings(
     from eranos.party.dp_sgd import events_for
     from eranos.simulation.attack.training import CANARIES, Trainings
 
-    terms = {
-        "privacy": study.privacy.model_dump(),
-        "model": {"training": study.model.training.model_dump()},
-    }
-    (event,) = events_for(study, epsilon)
-    trainings = Trainings(Study.from_dict(_SMALLEST | terms), event, entropy)
-    batches = 1 + math.ceil(runs / CANARIES)
-    pilot, *rest = run_repeats(
-        trainings.scores, batches, None, label="Attacking", progress=progress, portable=not entropy
-    )
-    counts = trainings.counts(_COUNT_RUNS)
-    found = [
-        Attack.of("a row that is always clipped", pilot[0], np.concatenate(rest, axis=2)[0], 2),
-        Attack.of("the count of rows", counts[:, :20], counts[:, 20:], 2),
-    ]
+    (event,), optimizer = events_for(study, epsilon), optimizer_of(study)
+
+    def trainings(optimizer: str) -> Trainings:
+        training = study.model.training.model_dump() | {"optimizer": optimizer}
+        terms = {"privacy": study.privacy.model_dump(), "model": {"training": training}}
+        if is_network(study):
+            # The canaries' outputs are too far out for a rate to be worked out from them.
+            training["learning_rate"] = sgd_rate(study)
+            terms["model"] |= {"module": True, "public": "0" * 64}
+            terms["features"] = {}
+        return Trainings(Study.from_dict(_SMALLEST | terms), event, entropy)
+
+    def moves(optimizer: str) -> tuple[Floats, Floats]:
+        pilot, *rest = run_repeats(
+            trainings(optimizer).scores, 1 + math.ceil(runs / CANARIES), None, label="Attacking",
+            progress=progress, portable=not entropy,
+        )  # fmt: skip
+        return pilot[0], np.concatenate(rest, axis=2)[0]
+
+    # Adam blurs the steps, which would hide a small fault. SGD has the same clipping and noise.
+    scores = {"a row that is always clipped": moves("sgd")}
+    if optimizer == "adam":
+        pilot, rest = scores["the same row under Adam"] = moves("adam")
+        # A scale that saw the exact gradients would show in a step's length, either way.
+        sign = np.sign(np.diff(np.abs(pilot).mean(axis=1))[0])
+        scores["the length of Adam's steps"] = sign * np.abs(pilot), sign * np.abs(rest)
+    counts = trainings(optimizer).counts(_COUNT_RUNS)
+    scores["the count of rows"] = counts[:, :20], counts[:, 20:]
+    found = [Attack.of(name, *pair, len(scores)) for name, pair in scores.items()]
     return found, tradeoff.composed_power(event)
+
+
+def _of_network(study: Study, model: object, entropy: Sequence[int] | None) -> Finding:
+    from eranos.inference.network import network_for
+    from eranos.simulation.attack.sensitivity import sensitivity
+
+    network = network_for(Encoding.of(study), model)
+    return sensitivity(study, network, np.random.default_rng(entropy))
 
 
 def _calibration(claim: Claim, epsilon: float, delta: float) -> Finding:
