@@ -39,6 +39,19 @@ def test_a_sweep_over_files_and_over_made_up_parties(run):
     assert [party["rows"] for party in dealt["parties"]] == [300, 100]
 
 
+def test_a_declared_network_is_checked_and_its_training_is_swept(run):
+    terms = eranos.Study.load("study.toml").to_dict()
+    eranos.Study.from_dict(terms | {"model": {"hidden": [2]}}).save("net.toml")
+    run("prepare net.toml a.csv -o net.safetensors")
+    rest = "net.toml a.csv --public net.safetensors --epsilon 3 --device cpu --json"
+    assert run(f"check {rest}")["training"]["steps"] == 100
+    terms = "--steps 5 --optimizer adam --learning-rate 1e-5,0.1"
+    found = run(f"simulate {rest} {terms} --parties 1 --repeats 1 --seed 0")
+    assert found["swept"] == ["learning_rate"]
+    stuck, moving = (one["parties"][0]["score_own_update"] for one in found["settings"])
+    assert stuck < moving
+
+
 def test_plan(run):
     line = "plan study.toml --rows a=2000 b=80 --epsilon b=4 --repeats 4 --proxy a.csv"
     found = run(f"{line} --width area=0.01 --price 0.1% -o plan --json")

@@ -154,8 +154,8 @@ def test_a_party_that_lacks_a_column_is_left_out_as_from_a_real_table():
     data = {"north": SITES["north"], "south": SITES["south"][:60]}
     assert simulate(data=data).to_dict()["estimates"]["left_out"] == []
     result = simulate(data=data | {"south": data["south"].drop(columns="idle")})
-    _, releases = result._experiment._trial(
-        0, encoding := experiment.Encoding.of(study())
+    _, releases = experiment.Trial(
+        result._experiment, 0, encoding := experiment.Encoding.of(study())
     ).appraised(result._setting, encoding)
     assert [one.absent for one in releases] == [(), ("idle",)]
     found = result.to_dict()["estimates"]

@@ -41,6 +41,10 @@ def check(
         float | None, Option(metavar="E", help="The total epsilon; by default, --epsilon.")
     ] = None,
     cohort: Annotated[str, Option(metavar="NAME", help="Which of the ledger's people.")] = "main",
+    public: options.Public = None,
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="The torch device to time a network on.")
+    ] = None,
     *,
     reading: Reading,
     as_json: options.AsJson = False,
@@ -49,7 +53,7 @@ def check(
     book = None if ledger is None else eranos.Ledger(ledger, budget=budget, defer=True)
     found = eranos.check(
         eranos.Study.load(study), reading.table(data), epsilon=epsilon, ledger=book,
-        budget=None if book else budget, cohort=cohort,
+        budget=None if book else budget, cohort=cohort, model=public, device=device,
     )  # fmt: skip
     echo_result(as_json, found)
 

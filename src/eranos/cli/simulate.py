@@ -26,6 +26,7 @@ _Renyi = Annotated[
 _Output = Annotated[
     Path | None, Option("-o", "--output", metavar="DIR", help="Write the results and a report.")
 ]
+_FOR_TRAINING = "For DP-SGD, in place of the study's."
 _Seed = Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")]
 
 
@@ -65,6 +66,12 @@ def simulate(
     rho: Annotated[str | None, Option(metavar="R", help="In place of the study's.")] = None,
     control: Annotated[str | None, Option(metavar="C", help="In place of the study's.")] = None,
     draws: Annotated[str | None, Option(metavar="N", help="In place of the study's.")] = None,
+    clip: Annotated[str | None, Option(metavar="C", help=_FOR_TRAINING)] = None,
+    steps: Annotated[str | None, Option(metavar="N", help=_FOR_TRAINING)] = None,
+    learning_rate: Annotated[str | None, Option(metavar="R", help=_FOR_TRAINING)] = None,
+    rate: Annotated[str | None, Option(metavar="Q", help=_FOR_TRAINING)] = None,
+    rounds: Annotated[str | None, Option(metavar="N", help=_FOR_TRAINING)] = None,
+    optimizer: Annotated[str | None, Option(metavar="O", help=_FOR_TRAINING)] = None,
     owner: Annotated[
         list[str] | None,
         Option(metavar="NAME=OWNER", help="Value this party with its owner's others. Repeatable."),
@@ -73,9 +80,16 @@ def simulate(
         str | None,
         Option(metavar="DATA|N", help="The mediator's rows, or how many test rows to use as them."),
     ] = None,
-    method: options.Method = "statistics",
+    method: Annotated[
+        str | None, Option(metavar="M", help="What a party releases: statistics, if there are any.")
+    ] = None,
     public: options.Public = None,
-    repeats: Annotated[int, Option(metavar="N", help="How many splits to average over.")] = 20,
+    device: Annotated[
+        str | None, Option(metavar="D", help="The torch device for DP-SGD, such as cuda.")
+    ] = None,
+    repeats: Annotated[
+        int | None, Option(metavar="N", help="Splits to average over: 20, or 5 for a network.")
+    ] = None,
     level: options.Level = 0.9,
     estimates: Annotated[
         bool, Option(help="Whether to judge the table of estimates. It is quicker not to.")
@@ -88,8 +102,8 @@ def simulate(
 ) -> None:
     """Try a collaboration on held-out splits of real rows. Not private.
 
-    To sweep --epsilon, --misbehave, --utility, --valuation, --rho, --control or --draws, list
-    values with commas: --epsilon 0.5,1,2 --rho 0,0.2,1.
+    To sweep --epsilon, --misbehave, or any option from --utility to --optimizer, list values with
+    commas: --epsilon 0.5,1,2 --rho 0,0.2,1.
     """
     terms, files = eranos.Study.load(study), _files(data or [], party or [])
     if output:
@@ -105,9 +119,17 @@ def simulate(
         "rho": (rho, lambda text: text if text == "auto" else float(text)),
         "control": (control, str),
         "draws": (draws, int),
+        "clip": (clip, float),
+        "steps": (steps, int),
+        "learning_rate": (learning_rate, float),
+        "rate": (rate, float),
+        "rounds": (rounds, int),
+        "optimizer": (optimizer, str),
     }
     lists: dict[str, Any] = {
-        k: parsed(f"--{k}", text, swept(read)) for k, (text, read) in given.items() if text
+        k: parsed(f"--{k.replace('_', '-')}", text, swept(read))
+        for k, (text, read) in given.items()
+        if text
     }
     if validation:
         rows = reading.table(Path(validation))
@@ -115,7 +137,7 @@ def simulate(
     result = eranos.simulate(
         terms, tables.get(None, tables), by=by, skew=skew, shift=shift, epsilon=epsilons,
         misbehave=named("--misbehave", misbehave, swept(str)), method=method, repeats=repeats,
-        level=level if estimates else None, rng=seed, model=public, progress=True,
+        level=level if estimates else None, rng=seed, model=public, device=device, progress=True,
         owners=named("--owner", owner, str) or None, **lists,
     )  # fmt: skip
     _finish(result, output, as_json)

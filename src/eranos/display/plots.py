@@ -71,13 +71,14 @@ def labeled(
     label: str,
     title: str,
     row_height: float,
-    neutral: int = 0,
+    neutral: int | None = 0,
 ) -> "Axes":
     ax = plain(ax, 1.4 + row_height * len(names))
     ax.set_yticks(range(len(names)), [short(name) for name in names], parse_math=False)
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
     titled(ax, label, title)
-    ax.axvline(neutral, color="0.4", linewidth=0.8)
+    if neutral is not None:
+        ax.axvline(neutral, color="0.4", linewidth=0.8)
     ax.grid(axis="x", color="0.9")
     return ax
 
@@ -154,6 +155,27 @@ def multiples(
             ax.text(edge, height, "open →", ha="right", va="center", size=7, fontdict=style)
     ax.set_xlim(0.9 * known.min(initial=1), edge)
     _logarithmic(ax)
+    legend(ax, lines, list(series))
+    return ax
+
+
+def dots(
+    names: Sequence[object],
+    series: Mapping[str, ArrayLike],
+    *,
+    label: str,
+    title: str,
+    ax: "Axes | None",
+) -> "Axes":
+    """Draw a mark for each name and series, on an axis that need not reach 0."""
+    values = {name: np.array(one, dtype=float) for name, one in series.items()}
+    if len(names) > _MOST_NAMED:
+        return _ranked(values, None, label, title, ax)
+    ax = labeled(ax, names, label, title, row_height=0.25 + 0.1 * len(series), neutral=None)
+    rows, lines = np.arange(len(names)), []
+    for place, (x, color, marker) in enumerate(zip(values.values(), COLORS, MARKERS, strict=False)):
+        lines += ax.plot(x, rows + 0.16 * place - 0.08 * (len(values) - 1), marker, color=color)
+    ax.hlines(rows[1:] - 0.5, 0, 1, color="0.8", linewidth=0.6, transform=ax.get_yaxis_transform())
     legend(ax, lines, list(series))
     return ax
 

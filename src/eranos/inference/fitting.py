@@ -167,8 +167,11 @@ class Fitter:
         looks = {math.ceil(steps * (look / _LOOKS) ** 1.5) for look in range(1, _LOOKS + 1)}
         for step in range(1, steps + 1):
             optimizer.zero_grad()
-            with torch.enable_grad():
-                self._loss(next(batches), lessons, rng).backward()
+            batch = next(batches)
+            self._backward(self.x[batch], self.y[batch], 1)
+            if lessons:
+                some = rng.permutation(len(lessons.x))[: _BATCH // 2]
+                self._backward(lessons.x[some], lessons.probabilities[some], lessons.weight)
             if not torch.nn.utils.clip_grad_norm_(parameters, 1e3).isfinite():
                 optimizer.zero_grad()
             if step <= _WARM_UP or step % _CHECK_EVERY == 0:
@@ -194,22 +197,23 @@ class Fitter:
         size = float(moved.nan_to_num().square().mean().sqrt())
         return min(_MOVE[self.study.target.continuous] / max(size, 1e-30), 4)
 
-    def _loss(self, rows: Ints, lessons: Lessons | None, rng: np.random.Generator) -> Any:
-        outputs = outputs_of(self._module, self.x[rows].to(self._device))
-        y = outputs.new_tensor(self.y[rows])
-        if self.study.target.continuous:
-            return (outputs[:, 0] - y).square().mean() / 2
-        loss = torch.nn.functional.cross_entropy(_logits(outputs), y.long())
-        if lessons:
-            some = rng.permutation(len(lessons.x))[: _BATCH // 2]
-            outputs = outputs_of(self._module, lessons.x[some].to(self._device))
-            taught = outputs.new_tensor(lessons.probabilities[some])
-            loss += lessons.weight * torch.nn.functional.cross_entropy(_logits(outputs), taught)
-        return loss
+    def _backward(self, x: Any, targets: Floats, weight: float) -> None:
+        """Add the mean loss's gradient. A target is a number, a class, or each class's chance."""
+        most = self.network._footprint.rows_at_once(self._device)
+        for at in range(0, len(x), most):
+            with torch.enable_grad():
+                outputs = outputs_of(self._module, x[at : at + most].to(self._device))
+                y = outputs.new_tensor(targets[at : at + most])
+                if self.study.target.continuous:
+                    loss = (outputs[:, 0] - y).square().sum() / 2
+                else:
+                    y = y if y.ndim > 1 else y.long()
+                    loss = torch.nn.functional.cross_entropy(_logits(outputs), y, reduction="sum")
+                (weight * loss / len(x)).backward()
 
     def _outputs(self, x: Any) -> Any:
+        pieces = x.split(self.network._footprint.rows_at_once(self._device, training=False))
         with torch.no_grad():
-            pieces = x.split(2 * _BATCH)
             return torch.cat([outputs_of(self._module, one.to(self._device)) for one in pieces])
 
     @cached_property

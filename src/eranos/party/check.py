@@ -1,12 +1,12 @@
 """Show a party how its table is read, and what its rows say of the study's terms."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from eranos.display import plots
 from eranos.display.result import Result, View
-from eranos.display.text import counted
+from eranos.display.text import counted, quoted
 from eranos.errors import InputError
 from eranos.party.doubts import doubts_about, lacking
 from eranos.party.intake import Reading
@@ -14,7 +14,7 @@ from eranos.party.profile import Profile
 from eranos.party.rounds import Allowance
 from eranos.party.statistics import checked_scale
 from eranos.party.weaknesses import CERTAIN, Weakness, weaknesses
-from eranos.privacy.accounting import checked_epsilon
+from eranos.privacy.accounting import Event, checked_epsilon, composed_epsilon
 from eranos.privacy.budget import DEFAULT_COHORT, Book
 from eranos.privacy.ledger import Ledger, read
 from eranos.study.codes import LevelCode, NumberCode
@@ -47,7 +47,9 @@ class TableCheck(Result):
     spend, if one was given, and `notes` say why that is less. `weaknesses` are what these rows
     show that the study will struggle to determine, each with `cause`, `columns`, `why` and `cure`.
     For a count or a time to an event, `events` has their number, the time `at_risk` and the `rate`,
-    and `about_events` says so in words.
+    and `about_events` says so in words. For a network, `training` has the `units` that count, the
+    `trained_weights`, `steps`, `expected_batch`, `noise_multiplier`, rough `seconds`, and the
+    rows' `signal` against the noise, with its `outlook`. `about_training` says so in words.
     """
 
     rows: int
@@ -62,10 +64,12 @@ class TableCheck(Result):
     weaknesses: Sequence[Mapping[str, Any]] = ()
     events: Mapping[str, Any] | None = None
     about_events: Sequence[str] = ()
+    training: Mapping[str, Any] | None = None
+    about_training: Sequence[str] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """What `eranos check --json` prints."""
-        lists = ("warnings", "notes", "weaknesses", "about_events")
+        lists = ("warnings", "notes", "weaknesses", "about_events", "about_training")
         return vars(self) | {key: list(getattr(self, key)) for key in lists}
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -84,7 +88,8 @@ class TableCheck(Result):
                 f"{key.replace('_', ' ')} {value!r}" for key, value in self.dialect.items() if value
             )
             title += f" ({', '.join(parts)})"
-        notes = [*self.about_events, *(f"Warning: {finding}" for finding in self.warnings)]
+        notes = [*self.about_events, *self.about_training]
+        notes += [f"Warning: {finding}" for finding in self.warnings]
         if capped := self.left_out["over_max_rows"]:
             notes.append(f"Left out {counted(capped, 'row')} past a person's max_rows.")
         notes += [f"Hard to estimate: {one['why']} Cure: {one['cure']}" for one in self.weaknesses]
@@ -109,17 +114,22 @@ def check(
     ledger: Ledger | None = None,
     budget: float | None = None,
     cohort: str = DEFAULT_COHORT,
+    model: object = None,
+    device: str | None = None,
 ) -> TableCheck:
     """Read a table as a release would, and report on it. Nothing is spent; nothing is private.
 
     Args:
         study: The terms, whose columns are looked for.
-        data: A DataFrame, a path or a `TableFile`.
-        epsilon: What `release` would be given, to hear what a new first release of statistics would
-            spend, and whether there are rows enough for that.
+        data: A DataFrame, a path or a `TableFile`. For a module of your own, as `release` takes it.
+        epsilon: What `release` would be given, to hear what a new first release would spend, and
+            whether there are rows enough for that. A network's is by DP-SGD, and any other's is of
+            statistics.
         ledger: The ledger that it would be charged to. It is only read.
         budget: The budget, if there is no ledger yet. By default it is `epsilon`.
         cohort: Which of the ledger's people these are.
+        model: The public `Network` that the study names, or its file.
+        device: The torch device on which to time a network's training.
 
     >>> import pandas as pd, eranos
     >>> target = {"column": "age", "range": [0, 100]}
@@ -130,21 +140,38 @@ def check(
     """
     encoding = Encoding.of(checked_study(study))
     allowance = _allowance(encoding, epsilon, ledger, budget, cohort)
-    reading = Reading(encoding, data)
+    trains = encoding.kind.has_weights and bool(epsilon or model or device or study.model.module)
+    if not (trains or model is device is None):
+        raise InputError("The study's model is no network. Leave --public and --device out.")
+    own = None
+    if trains:
+        from eranos.party.rehearsal import TrainingRows
+
+        own = TrainingRows.of(encoding, data, model)
+    reading = Reading(encoding, own.table, inputs=own.steady) if own else Reading(encoding, data)
     reader, selection, found = reading.reader, reading.selection, list[Weakness]()
     if encoding.kind.has_table:
         found = weaknesses(Profile.of(encoding, selection(reader), reader.tallies), CERTAIN)
     intake = reading.intake() if encoding.kind.has_table else reading.finished()
     doubts = [*intake.slips, *(one.words for one in intake.crowded)]
     notes, spent = list[str](), None
-    if allowance and epsilon:
+    rehearsal, events = None, list[Event]()
+    if own and allowance and epsilon:
+        spent, events = float(epsilon), list(own.events(float(epsilon)))
+        counts = replace(intake, count=own.examples.count)
+        doubts = list(doubts_about(study, counts, spent, events[0].count_multiplier or 0, None))
+        doubts += _unaffordable(allowance, spent, events)
+    elif allowance and epsilon:
         spent = allowance.of(epsilon) if study.rounds > 1 else float(epsilon)
         noise = encoding.count_noise(checked_scale(encoding, spent))
         stated = allowance if ledger or budget else None
         doubts = list(doubts_about(study, intake, spent, noise, stated))
         notes += allowance.lowering(epsilon, spent)
         if stated and spent > (left := allowance.book.largest_fitting(cohort)):
-            doubts.append(f"A release would be refused: the budget pays for at most {left:g}.")
+            doubts.append(_refused(left))
+    if own:
+        rehearsal = own.rehearsal(events, device)
+        doubts += [*own.warnings, *_lacking_classes(study, reader.tallies[study.target.column])]
     dialect = reader.source.dialect
     return TableCheck(
         rows=reader.rows,
@@ -164,7 +191,27 @@ def check(
         weaknesses=tuple(one.to_dict() for one in found),
         events=reading.outcomes.to_dict(),
         about_events=tuple(reading.outcomes.summary()),
+        training=rehearsal.to_dict() if rehearsal else None,
+        about_training=tuple(rehearsal.summary(study)) if rehearsal else (),
     )
+
+
+def _unaffordable(allowance: Allowance, epsilon: float, events: Sequence[Event]) -> list[str]:
+    book, cohort = allowance.book, allowance.cohort
+    earlier = [cost.event for cost in book.costs(cohort)]
+    after = composed_epsilon([*earlier, *events], allowance.delta) if earlier else epsilon
+    return [_refused(book.largest_fitting(cohort))] if after > book.budget else []
+
+
+def _refused(left: float) -> str:
+    return f"A release would be refused: the budget pays for at most {left:g}."
+
+
+def _lacking_classes(study: Study, tally: Tally) -> list[str]:
+    outcomes = enumerate(study.target.outcomes)
+    if not (tally.present and (none := [label(o) for at, o in outcomes if not tally.levels[at]])):
+        return []
+    return [f"No row has the class {quoted(none)}. If some should, see how they are spelled."]
 
 
 def _allowance(
@@ -179,10 +226,6 @@ def _allowance(
             raise InputError("A ledger or a budget shows what an epsilon comes to. Give --epsilon.")
         return None
     study, epsilon = encoding.study, checked_epsilon(epsilon)
-    if not encoding.kind.row_bound:
-        raise InputError(
-            "This study takes only DP-SGD, whose noise `check` cannot tell. Leave --epsilon out."
-        )
     if ledger is None:
         book = Book(epsilon if budget is None else checked_epsilon(budget, "budget"))
     elif budget is None and isinstance(ledger, Ledger):

@@ -12,7 +12,8 @@ from eranos.report.performance import estimates_sections, swept_estimates
 from eranos.report.settlements import decision, settlement_sections
 from eranos.simulation import performance_views
 from eranos.simulation.demo import STORY, Demo
-from eranos.simulation.outcome import SCORES, Simulation, aside_column
+from eranos.simulation.outcome import Simulation, aside_column
+from eranos.simulation.scores import SCORES
 from eranos.simulation.sweep import Sweep, described, named, spelled
 
 _NOTICE = (
@@ -27,14 +28,21 @@ def simulation_page(simulation: Simulation) -> Page:
         "A smaller epsilon means more noise and more privacy. A party's value can fall as epsilon "
         "grows, because the others' releases then say more of what its own says."
     )
-    caption = "Everyone's epsilon moves together. Rings mark this run's."
-    if len(simulation._nearby) == 1:
-        caption = "Each party at its own epsilon. Sweep epsilon to see more."
-    epsilon = Section("Value against epsilon", [text], [figure(simulation, "epsilon", caption)])
-    sections = [_shares(simulation), *_details(simulation), _checks([simulation])]
-    if any(party["epsilon"] for party in simulation.parties):
-        sections.insert(1, epsilon)
+    sections = [*_scores(simulation), _shares(simulation)]
+    # A module would have to be trained again for a curve, which a sweep draws.
+    if any(party["epsilon"] for party in simulation.parties) and not simulation.study.model.module:
+        caption = "Everyone's epsilon moves together. Rings mark this run's."
+        if len(simulation._nearby) == 1:
+            caption = "Each party at its own epsilon. Sweep epsilon to see more."
+        drawn = figure(simulation, "epsilon", caption)
+        sections.append(Section("Value against epsilon", [text], [drawn]))
+    sections += [*_details(simulation), _checks([simulation])]
     title, decision = f"Simulation of {simulation.study.name}", advice(simulation.parties)
+    if simulation._score_keys:
+        scored = simulation._scored.headline(simulation.parties)
+        decision = (
+            f"{scored} On their own rows, {decision}" if len(simulation._repeats) > 1 else scored
+        )
     decision = f"In this simulation, {decision}"
     if found := simulation._performance:
         decision += f" {performance_views.warning(found) or performance_views.headline(found)}"
@@ -46,11 +54,14 @@ def sweep_page(sweep: Sweep) -> Page:
     middle, brief = sweep._middle, sweep._settings_view()
     at = f"With {described(middle.setting)}."
     counts = "The last two columns count the parties that should join, and that should not."
-    details = [*estimates_sections(middle), _shares(middle), *_details(middle)]
+    details = [*estimates_sections(middle), *_scores(middle), _shares(middle), *_details(middle)]
+    settings = [replace(brief, notes=[counts])]
+    if middle._score_keys:
+        settings.insert(0, sweep._mean_scores_view())
     sections = [
         *swept_estimates(sweep),
         *_swept(sweep),
-        Section("Every setting", tables=[replace(brief, notes=[counts])]),
+        Section("Every setting", tables=settings),
         *(replace(section, text=[at, *section.text]) for section in details),
         _checks(sweep.simulations),
     ]
@@ -58,8 +69,12 @@ def sweep_page(sweep: Sweep) -> Page:
         lying = any(row["behavior"] != "honest" for row in rows)
         columns = ("name", *sweep.swept, "value", "share", "reward_value", "gain", "verdict")
         view = table(rows, *columns, *(["flagged"] if lying else []), *aside_column(rows))
-        sections.append(Section("Every party in every setting", tables=[view]))
-    decision = " ".join([_temptation(sweep) or _best(sweep), *islice(sweep._warnings(), 1)])
+        views = [view]
+        if middle._score_keys:
+            views.insert(0, middle._scored.view("", rows, (*sweep.swept, "name", "share")))
+        sections.append(Section("Every party in every setting", tables=views))
+    lead = _temptation(sweep) or sweep._best_training() or _best(sweep)
+    decision = " ".join([lead, *islice(sweep._warnings(), 1)])
     return Page(
         "simulation", f"Sweep of {sweep.study.name}", decision, _NOTICE, sections, alarm=True
     )
@@ -85,16 +100,24 @@ def _swept(sweep: Sweep) -> Iterator[Section]:
         "reward": "What each party's reward is worth.",
         "gain": "Gain against going alone, with a 95% interval.",
     }
+    scored = {
+        "scores": "The shared model's score, and the mean over the parties of each of theirs.",
+        "reward-score": "Each party's reward, before any fine-tuning.",
+        "calibration": "Means over the parties. The gray line is perfect.",
+    }
     for along in sweep.swept:
         # These grade the rewards, and change no value.
-        kinds = ["reward", "gain"] if along in ("rho", "control", "draws") else list(captions)
+        grading = along in ("rho", "control", "draws")
+        kinds = ["reward", "gain"] if grading else list(captions)
+        if sweep._middle._score_keys:
+            kinds = [*scored, *(kind for kind in kinds if kind in ("shares", "gain"))]
         held = [
             f"{named(k)} is {spelled(v)}" for k, v in sweep._middle.setting.items() if k != along
         ]
         yield Section(
             f"Against {named(along)}",
             [f"Here {listed(held)}."] if held else [],
-            [figure(sweep, kind, captions[kind], along=along) for kind in kinds],
+            [figure(sweep, kind, (captions | scored)[kind], along=along) for kind in kinds],
         )
 
 
@@ -136,6 +159,24 @@ def _best(sweep: Sweep) -> str:
     return f"{text} {performance_views.headline(found, 'There the')}" if found else text
 
 
+def _scores(simulation: Simulation) -> list[Section]:
+    if not simulation._score_keys:
+        return []
+    figures = [
+        figure(simulation, "scores", "Each party's models. Its share is in brackets."),
+        figure(simulation, "calibration", "The gray line is perfect."),
+    ]
+    view = replace(simulation._scores_view(), title="")
+    return [
+        Section(
+            "What each party can predict",
+            view.notes[:1],
+            figures,
+            [replace(view, notes=view.notes[1:])],
+        )
+    ]
+
+
 def _shares(simulation: Simulation) -> Section:
     parties = simulation.parties
     lying = any(party["behavior"] != "honest" for party in parties)
@@ -169,6 +210,8 @@ def _gains(simulation: Simulation) -> Section:
 
 
 def _details(simulation: Simulation) -> list[Section]:
+    if simulation.study.model.module:  # whose interactions would mean training it again
+        return [_gains(simulation)]
     return [_gains(simulation), *complements(simulation, len(simulation.parties))]
 
 

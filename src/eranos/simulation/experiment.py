@@ -1,32 +1,37 @@
 """One repeat of a simulation: split, release, settle and predict, under each setting."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eranos.inference.cohorts import READERS
-from eranos.inference.families.family import OwnRows
+from eranos.arrays import Floats
 from eranos.inference.families.table import family_of
+from eranos.inference.personalization import Model
 from eranos.inference.sampling.diagnostics import troubles
 from eranos.mediator.settlement import paid_out
 from eranos.mediator.tabling import appraised_table
 from eranos.mediator.valuation import Appraisal, appraise, validation_of
 from eranos.messages.release import Release
+from eranos.messages.reward import Reward
 from eranos.messages.statement import Validation
 from eranos.simulation.behaviors import HONEST, Behavior
+from eranos.simulation.learners import Learner, ModuleLearner, places
 from eranos.simulation.parties import split
 from eranos.simulation.performance import Comparison
 from eranos.simulation.references import RawFit, raw_fit
 from eranos.simulation.releases import Mechanism, Sender, simulated_releases, simulated_updates
+from eranos.simulation.scores import calibration, score
 from eranos.simulation.settings import Setting
 from eranos.study.encoding import Encoding
+from eranos.study.model import Training
 from eranos.study.rows import Rows, gathered
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
+    from eranos.inference.network import Network
     from eranos.inference.readers.dp_sgd import Linearizer
 
 # The streams of one repeat. Each party's noise follows, then its misbehavior, and then validation.
@@ -51,6 +56,8 @@ class Experiment:
     """All that the settings share. It holds raw rows, and can be sent to another process.
 
     `absent` has the optional columns that each party lacks. With no `level`, no table is made.
+    There is a `network` if the parties train. `inputs` are those of a module of one's own, for the
+    parties' rows and any validation rows.
     """
 
     study: Study
@@ -62,32 +69,61 @@ class Experiment:
     entropy: Sequence[int]
     absent: Mapping[str, tuple[str, ...]]
     level: float | None
+    network: "Network | None" = None
+    inputs: Any = None
+    device: str | None = None
 
-    def run(self, numbers: Sequence[int], settings: Sequence[Setting]) -> list[list[Repeat]]:
-        """Each of these repeats, under each setting."""
-        encoding = Encoding.of(self.study)
+    def run(
+        self,
+        numbers: Sequence[int],
+        settings: Sequence[Setting],
+        tick: Callable[[], None] = lambda: None,
+    ) -> list[list[Repeat]]:
+        """Each of these repeats, under each setting. `tick` is called after each of those."""
+        encoding, found = Encoding.of(self.study), list[list[Repeat]]()
         encodings = [
             encoding if one.study is self.study else Encoding.of(one.study) for one in settings
         ]
-        trials = (self._trial(number, encoding) for number in numbers)
-        return [list(map(trial.under, settings, encodings)) for trial in trials]
+        for number in numbers:
+            trial = Trial(self, number, encoding)
+            found.append([])
+            for setting, own in zip(settings, encodings, strict=True):
+                found[-1].append(trial.under(setting, own))
+                tick()
+        return found
 
     def appraisals(self, numbers: Sequence[int], setting: Setting) -> list[Appraisal]:
         encoding = Encoding.of(setting.study)
-        return [self._trial(n, encoding).appraised(setting, encoding)[0] for n in numbers]
+        return [Trial(self, n, encoding).appraised(setting, encoding)[0] for n in numbers]
 
-    def _trial(self, number: int, encoding: Encoding) -> "Trial":
-        return Trial(self, number, encoding, self._reader.anew() if self._reader else None)
-
-    @cached_property
-    def _reader(self) -> "Linearizer | None":
-        if not READERS[self.method].trained:
+    def reader(self, encoding: Encoding) -> "Linearizer | None":
+        """One that has read no update. It depends on how the study trains."""
+        if self.network is None:
             return None
-        from eranos.inference.network import network_for
         from eranos.inference.readers.dp_sgd import Linearizer
 
-        encoding = Encoding.of(self.study)
-        return Linearizer(encoding, network_for(encoding, self.model))
+        if (training := encoding.study.model.training) not in self._readers:
+            self._readers[training] = Linearizer(encoding, self.network)
+        return self._readers[training].anew()
+
+    @cached_property
+    def _readers(self) -> dict[Training, "Linearizer"]:
+        return {}
+
+
+def full_weights(appraisal: Appraisal) -> Floats:
+    """Of the model from all the releases."""
+    mean = appraisal.grand_posterior.mean
+    return appraisal.linearizer.weights(mean) if appraisal.linearizer else mean
+
+
+@dataclass(frozen=True, eq=False)
+class Released:
+    """The releases of one repeat under some settings, and what the mediator reads them with."""
+
+    releases: list[Release]
+    reader: "Linearizer | None"
+    validation: Validation | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +133,10 @@ class Trial:
     experiment: Experiment
     number: int
     encoding: Encoding
-    reader: "Linearizer | None"
     _senders: dict[tuple[str, Behavior], Sender] = field(default_factory=dict)
-    _released: dict[object, list[Release]] = field(default_factory=dict)
+    _released: dict[object, Released] = field(default_factory=dict)
+    _validations: dict[Training, Validation | None] = field(default_factory=dict)
+    _own_updates: dict[object, float] = field(default_factory=dict)
     _compared: dict[object, Comparison] = field(default_factory=dict)
     _fits: dict[tuple[str, ...], RawFit] = field(default_factory=dict)
 
@@ -110,11 +147,8 @@ class Trial:
         )
         accounts, family = [], family_of(encoding)
         for name, (training, test) in self._splits.items():
-            own, alone = self._alone[name]
-            reward = settlement.rewards[name]
-            rewarded = family.personalized(
-                own, reward.draws, reward._spread, reward.offset_scale or 1
-            )
+            alone, reward = self._alone[name], settlement.rewards[name]
+            rewarded = self._learner.tuned(name, reward)
             statement = settlement._statements[name]
             accounts.append(
                 {
@@ -126,19 +160,20 @@ class Trial:
                     **statement.model_dump(include={"alone", "value", "share", "reward_value"}),
                     "flagged": any(flag.party == name for flag in appraisal.flags),
                     "set_aside": bool(statement.set_aside),
-                    "error_alone": alone,
+                    "error_alone": alone["error_alone"],
                     "error_with_reward": family.held_out_loss(rewarded, test),
                 }
             )
-        mean, (test, pooled) = appraisal.grand_posterior.mean, self._pooled
-        shared = family.scores(family.at(self.reader.weights(mean) if self.reader else mean), test)
+            if encoding.kind.has_weights:
+                accounts[-1] |= self._scores(name, setting, encoding, reward, rewarded)
+        shared = family.scores(self._learner.at(full_weights(appraisal)), self._test)
         checks = {check.name: check.status for check in settlement._summary.checks}
         unconverged = bool(appraisal.fits and troubles(appraisal.fits.diagnostics()))
         level, key = self.experiment.level, setting.tabling
         if level and key not in self._compared:
             self._compared[key] = self._comparison(appraisal, releases, level)
         return Repeat(
-            appraisal.total, shared, pooled, tuple(accounts), checks, unconverged,
+            appraisal.total, shared, self._pooled, tuple(accounts), checks, unconverged,
             self._compared.get(key),
         )  # fmt: skip
 
@@ -146,16 +181,44 @@ class Trial:
         key = setting.releasing
         if key not in self._released:
             self._released.clear()  # settings with the same releases follow one another
-            self._released[key] = self._releases(setting)
-        releases, model = self._released[key], self.experiment.model
+            reader = self.experiment.reader(encoding)
+            if setting.training not in self._validations:
+                self._validations[setting.training] = self._validation(encoding, reader)
+            validation = self._validations[setting.training]
+            self._released[key] = Released(self._releases(setting, encoding), reader, validation)
+        made = self._released[key]
         return appraise(
             encoding,
-            releases,
-            model,
+            made.releases,
+            self.experiment.model,
             rules=setting.rules,
-            linearizer=self.reader,
-            validation=self._validation,
-        ), releases
+            linearizer=made.reader,
+            validation=made.validation,
+        ), made.releases
+
+    def _scores(
+        self, name: str, setting: Setting, encoding: Encoding, reward: Reward, tuned: Model
+    ) -> dict[str, float]:
+        family, test, given = self._learner.family, self._test, self._learner.given(reward)
+        if (key := (name, setting.epsilons[name], setting.training)) not in self._own_updates:
+            own = self._learner.at(self._own_update(name, setting, encoding))
+            self._own_updates[key] = score(family, own, test)
+        return {
+            "score_reward": score(family, given, test),
+            "score_fine_tuned": score(family, tuned, test),
+            "score_own_update": self._own_updates[key],
+            "score_alone": self._alone[name]["score_alone"],
+            "calibration_reward": calibration(family, given, test),
+            "calibration_fine_tuned": calibration(family, tuned, test),
+        }
+
+    def _own_update(self, name: str, setting: Setting, encoding: Encoding) -> Floats:
+        """The weights that the party would train in private from its true rows, with no others."""
+        releases = self._released[setting.releasing].releases
+        if setting.behaviors[name] != HONEST or setting.training.rounds > 1:
+            releases = self._releases(replace(setting, behaviors={name: HONEST}), encoding)
+        changes = [one.update.change for one in releases if one.update and one.party == name]
+        return np.asarray(self._learner.start + np.sum(changes, axis=0))
 
     def _comparison(
         self, appraisal: Appraisal, releases: Sequence[Release], level: float
@@ -178,14 +241,29 @@ class Trial:
         alone = {name: fit(name) if name in complete else fit() for name in by_size}
         return Comparison.of(family, table, sum(len(rows[n]) for n in used), fit(*used), alone)
 
-    def _releases(self, setting: Setting) -> list[Release]:
-        pairs = enumerate(setting.behaviors.items())
-        senders = [self._sender(place, name, behavior) for place, (name, behavior) in pairs]
-        streams = [self._stream(_PARTIES + place) for place in range(len(senders))]
-        if not self.reader:
+    def _releases(self, setting: Setting, encoding: Encoding) -> list[Release]:
+        """Of the parties that have a behavior."""
+        experiment, order = self.experiment, {name: at for at, name in enumerate(self._splits)}
+        senders = [self._sender(order[name], name, how) for name, how in setting.behaviors.items()]
+        streams = [self._stream(_PARTIES + order[one.name]) for one in senders]
+        if experiment.network is None:
             return simulated_releases(senders, setting.epsilons, streams)
-        made = simulated_updates(senders, setting.epsilons, streams, self.reader.network)
+        made = simulated_updates(
+            [replace(one, encoding=encoding) for one in senders], setting.epsilons, streams,
+            experiment.network, experiment.inputs, experiment.device,
+        )  # fmt: skip
         return list(made.releases)
+
+    def _validation(self, encoding: Encoding, reader: "Linearizer | None") -> Validation | None:
+        if isinstance(rows := self.experiment.validation, int):
+            rng = self._stream(_PARTIES + 2 * len(self._splits))
+            rows = self._test.where(rng.permutation(len(self._test)) < rows)
+        if not rows:
+            return None
+        inputs = self.experiment.inputs
+        return validation_of(
+            rows, encoding, reader, None if inputs is None else inputs[places(rows)]
+        )
 
     def _sender(self, place: int, name: str, behavior: Behavior) -> Sender:
         if (name, behavior) not in self._senders:
@@ -210,24 +288,29 @@ class Trial:
         return {name: split(rows, by_person, rng) for name, rows in self.experiment.parties.items()}
 
     @cached_property
-    def _alone(self) -> dict[str, tuple[OwnRows, float]]:
-        found, family = {}, family_of(self.encoding)
-        start = self.reader.network._start if self.reader else None
-        for name, (training, test) in self._splits.items():
-            own = family.own_rows([training])
-            found[name] = own, family.held_out_loss(family.going_alone(own, start), test)
+    def _test(self) -> Rows:
+        return gathered((test for _, test in self._splits.values()), self.encoding.size)
+
+    @cached_property
+    def _learner(self) -> Learner:
+        network, inputs = self.experiment.network, self.experiment.inputs
+        family, training = family_of(self.encoding), {n: s[0] for n, s in self._splits.items()}
+        if network is None or inputs is None:
+            return Learner(family, training, None if network is None else network._start)
+        return ModuleLearner(
+            family, training, network._start, network, inputs, self._test, self.experiment.device
+        )
+
+    @cached_property
+    def _alone(self) -> dict[str, dict[str, float]]:
+        found, family = {}, self._learner.family
+        for name, (_, test) in self._splits.items():
+            model = self._learner.alone(name)
+            found[name] = {"error_alone": family.held_out_loss(model, test)}
+            if self.encoding.kind.has_weights:
+                found[name]["score_alone"] = score(family, model, self._test)
         return found
 
     @cached_property
-    def _validation(self) -> Validation | None:
-        if isinstance(rows := self.experiment.validation, int):
-            test, rng = self._pooled[0], self._stream(_PARTIES + 2 * len(self._splits))
-            rows = test.where(rng.permutation(len(test)) < rows)
-        return validation_of(rows, self.encoding, self.reader) if rows else None
-
-    @cached_property
-    def _pooled(self) -> tuple[Rows, dict[str, float]]:
-        family, sides = family_of(self.encoding), zip(*self._splits.values(), strict=True)
-        training, test = (gathered(side, self.encoding.size) for side in sides)
-        start = self.reader.network._start if self.reader else None
-        return test, family.scores(family.at(family.pooled_fit(training, start)), test)
+    def _pooled(self) -> dict[str, float]:
+        return self._learner.family.scores(self._learner.pooled(), self._test)

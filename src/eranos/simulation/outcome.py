@@ -1,5 +1,6 @@
 """What a simulation found under one setting, as means and intervals over its repeats."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from eranos.arrays import Floats
 from eranos.display import plots
 from eranos.display.result import Result, TableRows, View, save_results, view_csv
-from eranos.display.text import cell, counted
+from eranos.display.text import cell, counted, meter
 from eranos.errors import InputError
 from eranos.files import PathLike, write_bytes
 from eranos.games.pairs import Interactions
@@ -26,13 +27,15 @@ from eranos.mediator.what_if import pairs
 from eranos.messages.sentences import say
 from eranos.privacy.accounting import MAX_EPSILON
 from eranos.rewards.utilities import utility_of
-from eranos.simulation import performance_views
+from eranos.simulation import performance_views, scores
 from eranos.simulation.experiment import Experiment, Repeat
 from eranos.simulation.performance import Performance
+from eranos.simulation.scores import SCORES, Scoring
 from eranos.simulation.settings import Setting
 from eranos.simulation.workers import run_repeats
 from eranos.study.codes import NumberCode
 from eranos.study.encoding import Encoding
+from eranos.study.optimizers import optimizer_of
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
@@ -40,15 +43,18 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _AVERAGED = ("train_rows", "alone", "value", "share", "reward_value", "flagged", "set_aside")
-# How the keys of a family's scores read in a sentence, where they are not words already.
-SCORES = {"r2": "R2", "auc": "AUC", "log_loss": "log-loss", "deviance": "Poisson deviance"}
 _ERRORS = ("error_alone", "error_with_reward")
 _LEVEL = 0.95
+_OPTIMIZERS = {"sgd": "DP-SGD", "adam": "DP-SGD with Adam"}
 # Enough repeats make any gain significant, since they reuse the same rows.
 NEGLIGIBLE = 0.005
 FORMAT = 1
 ESTIMATES_FILE = "estimates.csv"
 NOT_PRIVATE = "A simulation reads raw rows and uses seeded noise. It is not private."
+TUNING = (
+    "Settings that are chosen on private rows reveal something of them, which no ledger counts. "
+    "Tune on public or stand-in rows."
+)
 MARK = " (simulated, not private)"
 FORMATS = {"value": ".3f", "share": ".1%", "flagged": ".0%", "gain": "+z.1%"}
 FORMATS["set_aside"] = ".0%"
@@ -63,6 +69,7 @@ class Simulation(Result):
     `shared` scores the model from all releases and `pooled` a fit to all raw rows, both on
     everyone's test rows. A party's `gain` is the fraction by which its reward lowers its error,
     with a 95% interval over the splits. `error` names that error. `seed` repeats the run.
+    For a network each party also has the scores and the calibration of its models.
     """
 
     seed: int | None
@@ -132,6 +139,11 @@ class Simulation(Result):
         """The width and power of each party's fit to its own raw rows, by party and coefficient."""
         return figures_frame(self._judged.parties, "party", "name")
 
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The means by party, with a network's scores."""
+        frame = super().to_dataframe()
+        return frame.assign(**{key: [one[key] for one in self.parties] for key in self._score_keys})
+
     def __repr__(self) -> str:
         return "\n\n".join(view.text() for view in self._views())
 
@@ -154,6 +166,7 @@ class Simulation(Result):
 
         "epsilon" draws value against everyone's epsilon, and first runs a few more repeats.
         "estimates" draws the table's intervals against the pooled fit's, and "power" their power.
+        For a network, "scores" and "calibration" draw those of each party's models.
         """
         label = f"% less {self.error} than alone"
         kinds: Mapping[str, Callable[[Axes | None], Axes]] = {
@@ -163,6 +176,8 @@ class Simulation(Result):
             "interactions": lambda ax: self._pairs.plot(ax),
             "estimates": lambda ax: performance_views.plot_estimates(self._judged, MARK, ax),
             "power": lambda ax: performance_views.plot_power(self._with_effects, MARK, ax),
+            "scores": lambda ax: self._scored.plot(self.parties, kind, MARK, ax),
+            "calibration": lambda ax: self._scored.plot(self.parties, kind, MARK, ax),
         }
         return plots.chosen(kind, kinds)(ax)
 
@@ -186,6 +201,16 @@ class Simulation(Result):
         if Encoding.of(self.study).kind.has_table:
             raise InputError("This simulation made no table of estimates. Run it with a level.")
         raise InputError("This study's model has no table of estimates. See the held-out scores.")
+
+    @property
+    def _score_keys(self) -> Sequence[str]:
+        return [key for key in scores.KEYS if key in self._repeats[0].parties[0]]
+
+    @property
+    def _scored(self) -> Scoring:
+        if not self._score_keys:
+            raise InputError("Only a network's simulation has these scores. Draw another kind.")
+        return Scoring(self.study, next(iter(self.shared)))
 
     @property
     def _with_effects(self) -> Performance:
@@ -272,7 +297,13 @@ class Simulation(Result):
         )
         return View(title, columns, self.parties, (scored, *self._notes()), FORMATS)
 
+    def _scores_view(self) -> View:
+        title = f"Held-out {self._scored.name} and calibration{MARK}"
+        return self._scored.view(title, self.parties, ("name", "share"))
+
     def _views(self) -> list[View]:
+        if self._score_keys:
+            return [self._scores_view(), self._view()]
         found = self._performance
         return [self._view(), *([performance_views.brief(found)] if found else [])]
 
@@ -288,6 +319,8 @@ class Simulation(Result):
             f"An error is the mean {self.error} of {column} on the party's own test rows. The "
             "verdict comes from the gain's 95% interval over the splits."
         )
+        if self._score_keys:
+            yield "The error with the reward is after fine-tuning."
         if aside_column(self.parties) and self.study.rewards.corroborates:
             yield "Set aside is the part of the repeats in which a party counted for nothing."
         if self._in_nats and (caution := utility_of(self.study.rewards).caution):
@@ -296,6 +329,9 @@ class Simulation(Result):
             yield "The noise came from a mechanism of your own, whose privacy was not checked."
         if self.study.rounds > 1 and not READERS[self._experiment.method].trained:
             yield "Each epsilon is the total over both rounds."
+        if READERS[self._experiment.method].trained:
+            yield f"The parties trained by {_OPTIMIZERS[optimizer_of(self.study)]}."
+            yield TUNING
         yield NOT_PRIVATE + ("" if self.seed is None else f" Its seed is {self.seed}.")
 
 
@@ -310,10 +346,18 @@ def simulated(
     # A user's function may keep state, which a copy in each worker would not share.
     own = [experiment.mechanism, experiment.model]
     own += [part for one in settings for part in (one.rules.utility, one.rules.valuation)]
-    runs = run_repeats(
-        partial(experiment.run, settings=settings), repeats, executor, label="Simulating",
-        progress=progress, portable=not any(map(callable, own)),
-    )  # fmt: skip
+    task = partial(experiment.run, settings=settings)
+    if experiment.study.model.module and executor is None:
+        # torch uses every core itself. One repeat can take minutes, so the bar counts settings.
+        with meter("Simulating", progress=progress) as show:
+            done, total = itertools.count(1), repeats * len(settings)
+            show(0, total)
+            runs = task(range(repeats), tick=lambda: show(next(done), total))
+    else:
+        runs = run_repeats(
+            task, repeats, executor, label="Simulating", progress=progress,
+            portable=not any(map(callable, own)) and experiment.device is None,
+        )  # fmt: skip
     by_setting = zip(settings, zip(*runs, strict=True), strict=True)
     return [Simulation(seed, experiment, setting, found) for setting, found in by_setting]
 
@@ -367,6 +411,7 @@ def _averaged(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """One party's figures, from its row in each repeat."""
     found = {key: runs[0][key] for key in ("name", "epsilon", "behavior", "rows")}
     found |= {key: _mean([run[key] for run in runs]) for key in (*_AVERAGED, *_ERRORS)}
+    found |= {key: _mean([run[key] for run in runs]) for key in scores.KEYS if key in runs[0]}
     values, shares, *errors = (
         np.array([run[key] for run in runs]) for key in ("value", "share", *_ERRORS)
     )

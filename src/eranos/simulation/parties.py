@@ -6,9 +6,9 @@ Rows come by party, grouped by a column, or dealt out from one table to made-up 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,12 +26,15 @@ from eranos.study.rows import RowReader, Rows, gathered
 from eranos.tables.cells import ABSENT
 from eranos.tables.header import name_key
 
+if TYPE_CHECKING:
+    from eranos.inference.network import Network
+
 # A number's label skew is over so many classes of equal size.
 _BINS = 5
 # Noise on the shifted column, in its standard deviations, so that the parties overlap a little.
 _OVERLAP = 0.5
 _TRAIN_FRACTION = 0.7
-_LABELS = "the party of each row"
+_LABELS, _VALIDATION = "the party of each row", "validation"
 Epsilons = float | Renyi | Mapping[str | None, float | Renyi] | Mapping[str, float | Renyi]
 
 
@@ -107,6 +110,61 @@ def read_parties(
             warnings += [f"{name}: {warning}" for warning in found]
     check_parties(encoding.study, [checked_name(name, "party") for name in parties])
     return parties, absent, warnings
+
+
+def read_module_parties(
+    encoding: Encoding,
+    data: Any,
+    by: Any,
+    deal: Deal | None,
+    rng: np.random.Generator,
+    network: "Network",
+) -> tuple[dict[str, Rows], Any, list[str]]:
+    """Each party's usable rows, the inputs whose places those hold, and any warnings."""
+    from eranos.inference.inputs import finite_rows, joined
+    from eranos.party.datasets import inputs_and_table
+
+    if isinstance(by, str):
+        raise InputError("A module's data has no columns. Give by= a party's name for each row.")
+    whole, inputs, tables, warnings = by is not None or deal is not None, [], {}, []
+    if not (whole or isinstance(data, Mapping)):
+        raise InputError(
+            "Say who the parties are: give each one's data in a dict by name, or one data set with "
+            "parties=, how many or their sizes, or with by=, a party's name for each row."
+        )
+    for name, given in {"": data}.items() if whole else data.items():
+        try:
+            x, tables[name], _ = inputs_and_table(encoding.study, given, network)
+        except InputError as error:
+            raise error if whole else InputError(f"The data of {name!r}: {error}") from None
+        inputs.append(x)
+        if (bad := ~finite_rows(x).numpy()).any():
+            tables[name].loc[bad, encoding.study.target.column] = None
+            warnings.append(
+                f"{'' if whole else f'{name}: '}NaN or infinity is in {bad.sum():,} of the inputs, "
+                "so their targets count as missing."
+            )
+    parties, _, more = read_parties(encoding, tables[""] if whole else tables, by, deal, rng)
+    if not whole:
+        firsts = np.cumsum([0, *map(len, inputs)])
+        pairs = zip(parties.items(), firsts, strict=False)
+        parties = {name: replace(rows, x=rows.x + first) for (name, rows), first in pairs}
+    return parties, joined(inputs), [*warnings, *more]
+
+
+def with_validation(
+    encoding: Encoding, given: Any, inputs: Any, network: "Network"
+) -> tuple[Rows, Any, list[str]]:
+    """A module's validation rows, the parties' inputs and then theirs, and any warnings."""
+    from eranos.inference.inputs import joined
+
+    study = encoding.study
+    by_row = study.model_copy(update={"privacy": study.privacy.model_copy(update={"unit": None})})
+    found, own, warnings = read_module_parties(
+        Encoding.of(by_row), {_VALIDATION: given}, None, None, np.random.default_rng(0), network
+    )
+    rows = found[_VALIDATION]
+    return replace(rows, x=rows.x + len(inputs)), joined([inputs, own]), warnings
 
 
 def table_of(encoding: Encoding, given: Any) -> Any:
@@ -200,7 +258,10 @@ def _grouped(reader: RowReader, by: str) -> tuple[dict[str, Rows], list[str]]:
 
 
 def _usable(reader: RowReader) -> tuple[Rows, list[str]]:
-    rows = gathered(reader, reader.encoding.size).labeled()
+    rows = gathered(reader, reader.encoding.size)
+    if reader.encoding.study.model.module:
+        rows = replace(rows, x=np.arange(len(rows), dtype=np.float64)[None])
+    rows = rows.labeled()
     rows = rows.where((rows.person != ABSENT) & (rows.group != ABSENT))
     warnings = [*cell_warnings(reader), *scale_warnings(reader)]
     if lost := reader.rows - len(rows):

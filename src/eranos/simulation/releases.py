@@ -29,6 +29,7 @@ from eranos.privacy.gaussian_mechanism import (
     seeded_sampler,
 )
 from eranos.simulation.behaviors import HONEST, Behavior
+from eranos.simulation.learners import places
 from eranos.study.encoding import Encoding
 from eranos.study.rows import Rows, gathered
 from eranos.study.terms import Study
@@ -123,15 +124,21 @@ def simulated_updates(
     epsilons: Mapping[str, float | None],
     streams: Sequence[np.random.Generator],
     network: "Network",
+    inputs: Any = None,
+    device: str | None = None,
 ) -> "Averaging":
-    """By DP-SGD, in the study's rounds of federated averaging."""
+    """By DP-SGD, in the study's rounds of federated averaging. `inputs` are a module's."""
     from eranos.horizontal.dp_fedavg import released
     from eranos.party.dp_sgd import Examples, events_for, round_epsilon, trained
 
     encoding = senders[0].encoding
     study, rounds = encoding.study, encoding.study.model.training.rounds
+
+    def examples_of(rows: Rows) -> Examples:
+        return Examples.of(rows, encoding, None if inputs is None else inputs[places(rows)])
+
     parties = {
-        one.name: (Examples.of(one.rows, encoding), one, stream.bytes)
+        one.name: (examples_of(one.rows), one, stream.bytes)
         for one, stream in zip(senders, streams, strict=True)
     }
     firsts: dict[str, Update] = {}
@@ -139,12 +146,20 @@ def simulated_updates(
     def train(name: str, index: int, start: Floats, _: Update | None) -> Release:
         events, total = events_for(study, epsilons[name], rounds), epsilons[name]
         examples, sender, entropy = parties[name]
-        run = partial(trained, study, network, event=events[index], entropy=entropy, start=start)
+        run = partial(
+            trained,
+            study,
+            network,
+            event=events[index],
+            entropy=entropy,
+            start=start,
+            device=device,
+        )
         # The true first update, since a lie about its count must not grow with each round.
         update = run(examples, earlier=firsts.get(name))
         firsts.setdefault(name, update)
         if sender.behavior.kind == "noise-only":
-            empty = run(Examples.of(gathered([], encoding.size), encoding), earlier=update)
+            empty = run(examples_of(gathered([], encoding.size)), earlier=update)
             update = update.model_copy(update={"path": empty.path})
         epsilon = total and round_epsilon(study, events, index, total)
         release = labeled(

@@ -17,6 +17,7 @@ from eranos.simulation.behaviors import HONEST, Behavior
 from eranos.simulation.parties import by_name, epsilon_by_party
 from eranos.simulation.releases import check_call
 from eranos.study.defaults import left_open
+from eranos.study.model import Training
 from eranos.study.records import validated
 from eranos.study.rewards import UTILITIES, VALUATION_KEYS
 from eranos.study.terms import Study
@@ -24,6 +25,8 @@ from eranos.study.terms import Study
 _MOST_SETTINGS = 1000
 # A function of the user's own gets each release as it stands, unless a utility is named.
 _PLAIN = {"utility": "surprise"}
+# The keys of [model.training] that a setting can replace. Any other term is one of [rewards].
+TRAINING = ("clip", "steps", "learning_rate", "rate", "rounds", "optimizer")
 # A term, and the party that it is for. None is everyone.
 _Key = tuple[str, str | None]
 
@@ -41,7 +44,11 @@ class Setting:
     @property
     def releasing(self) -> tuple[object, ...]:
         """Settings that agree in this make the same releases."""
-        return *self.epsilons.values(), *self.behaviors.values()
+        return *self.epsilons.values(), *self.behaviors.values(), self.training
+
+    @property
+    def training(self) -> Training:
+        return self.study.model.training
 
     @property
     def tabling(self) -> tuple[object, ...]:
@@ -53,7 +60,7 @@ class Setting:
 def settings_of(
     study: Study, names: Sequence[str], epsilon: Any, misbehave: Any, terms: Mapping[str, Any]
 ) -> list[Setting]:
-    """`terms` are keys of [rewards], where None leaves the study's."""
+    """`terms` are keys of [rewards] or among `TRAINING`, where None leaves the study's."""
     if not isinstance(misbehave, Mapping | None):
         raise InputError('Give misbehave as a dict by party, such as {"a": "flipped-labels"}.')
     given: dict[_Key, Any] = {("epsilon", name): e for name, e in by_name(epsilon).items()}
@@ -96,7 +103,7 @@ def column(key: _Key) -> str:
 
 
 def changes_releases(column: str) -> bool:
-    return column.startswith(("epsilon of ", "behavior of "))
+    return column in TRAINING or column.startswith(("epsilon of ", "behavior of "))
 
 
 def has_renyi(epsilon: Any) -> bool:
@@ -163,7 +170,11 @@ def _setting(
 
 
 def _amended(study: Study, terms: Mapping[str, Any]) -> Study:
-    rewards = study.to_dict()["rewards"] | dict(terms)
+    whole = study.to_dict()
+    if training := {key: value for key, value in terms.items() if key in TRAINING}:
+        model = whole.get("model", {})
+        whole["model"] = model | {"training": model.get("training", {}) | training}
+    rewards = whole["rewards"] | {key: terms[key] for key in terms if key not in TRAINING}
     for key in _stranded(rewards):
         rewards.pop(key, None)
     if _is_conditional(rewards.get("utility")) and "given" not in rewards:
@@ -171,9 +182,7 @@ def _amended(study: Study, terms: Mapping[str, Any]) -> Study:
             f'The utility "{rewards["utility"]}" needs a given party. '
             "Name it in the study's [rewards]."
         )
-    return validated(
-        Study, study.to_dict() | {"rewards": rewards}, "A setting", "Correct that option."
-    )
+    return validated(Study, whole | {"rewards": rewards}, "A setting", "Correct that option.")
 
 
 def _stranded(rewards: Mapping[str, Any]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,8 @@ from eranos.simulation.outcome import (
     save_estimates,
 )
 from eranos.simulation.performance_views import DRAWN
-from eranos.simulation.settings import changes_releases
+from eranos.simulation.scores import SCORES
+from eranos.simulation.settings import TRAINING, changes_releases
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ _PLOTS = {
     "gain": (("gain", "gain_low", "gain_high"), 100),
     "reward": (("reward_value",), 1),
 }
+# These are means over the parties.
+_BY_MODEL = ("scores", "calibration")
 _MOST_LISTED, _MOST_WARNINGS = 64, 3
 
 
@@ -111,14 +114,23 @@ class Sweep(Result):
         save_estimates(folder, self.simulations)
 
     def plot(
-        self, ax: "Axes | None" = None, *, kind: str = "value", along: str | None = None
+        self, ax: "Axes | None" = None, *, kind: str | None = None, along: str | None = None
     ) -> "Axes":
         """Draw each party's "value", "shares", "gain" or "reward" against one swept term.
 
-        Or draw each coefficient's "width", "power", "coverage" or "bias". The term is `along`, or
-        the first. Any other is held at the middle of its list, or at "honest".
+        Or draw each coefficient's "width", "power", "coverage" or "bias". For a network, "scores"
+        is the default. It and "calibration" are means over the parties, and "reward-score" is each
+        one's. The term is `along`, or the first. Any other is held at the middle of its list, or at
+        "honest".
         """
-        plots.chosen(kind, dict.fromkeys([*_PLOTS, *DRAWN]))
+        kind = kind or ("scores" if self._middle._score_keys else "value")
+        draw = plots.chosen(
+            kind,
+            dict.fromkeys(_PLOTS, _by_party)
+            | dict.fromkeys(DRAWN, _by_coefficient)
+            | dict.fromkeys(_BY_MODEL, _by_model)
+            | {"reward-score": _by_reward},
+        )
         along = next(iter(self.swept)) if along is None else along
         if along not in self.swept:
             raise InputError(f"{along!r} was not swept. Use {quoted(self.swept)}.")
@@ -126,15 +138,15 @@ class Sweep(Result):
         x = [one.setting[along] for one in line]
         numeric = all(isinstance(step, int | float) and step < math.inf for step in x)
         steps = x if numeric else [spelled(step) for step in x]
-        series, label = (_by_coefficient if kind in DRAWN else _by_party)(line, kind, steps)
+        series, label = draw(line, kind, steps)
         ax = plots.curves(
             series, along=named(along), label=label, ax=ax, log=numeric and along != "rho",
-            title=f"{kind.capitalize()} against {named(along)}{MARK}",
+            title=f"{kind.capitalize().replace('-', ' ')} against {named(along)}{MARK}",
             noun="coefficients" if kind in DRAWN else "parties",
         )  # fmt: skip
         if kind in DRAWN:
             performance_views.frame(ax, kind, line[0]._judged.level)
-        return ax
+        return line[0]._scored.aimed(ax, kind, "y") if kind in _BY_MODEL else ax
 
     @property
     def _middle(self) -> Simulation:
@@ -204,7 +216,49 @@ class Sweep(Result):
             ]
         return performance_views.by_setting(found, rows, warnings)
 
+    def _best_training(self) -> str | None:
+        """The swept terms of training that score best, with the other terms at their middle."""
+        if not (tuned := [key for key in self.swept if key in TRAINING]):
+            return None
+        held = {key: value for key, value in self._middle.setting.items() if key not in tuned}
+        score = next(iter(self._middle.shared))
+        rivals = [
+            one
+            for one in self.simulations
+            if one.setting | held == one.setting and one.shared[score] is not None
+        ]
+        if not rivals:
+            return None
+        ranked = sorted(rivals, key=lambda one: one.shared[score] or 0)
+        worst, best = ranked[0], ranked[-1]
+        where = f"With {described(held)}, the" if held else "The"
+        return (
+            f"{where} shared model does best with {described({k: best.setting[k] for k in tuned})}"
+            f": its {SCORES.get(score, score)} is {best.shared[score]:.3f}, against "
+            f"{worst.shared[score]:.3f} at the worst setting."
+        )
+
+    def _scores_view(self) -> View:
+        """By party, or with too many rows for that, the parties' means."""
+        scoring, rows = self._middle._scored, self._means()
+        title = f"Held-out {scoring.name} and calibration{MARK}"
+        if len(rows) <= _MOST_LISTED:
+            return scoring.view(title, rows, (*self.swept, "name", "share"))
+        return self._mean_scores_view(title)
+
+    def _mean_scores_view(self, title: str = "") -> View:
+        scoring = self._middle._scored
+        rows = [
+            one.setting | {"shared": one.shared[scoring.key]} | _over_parties(one)
+            for one in self.simulations
+        ]
+        view = scoring.view(title, rows, (*self.swept, "shared"))
+        means = "Shared is the model from all releases. The rest are means over the parties."
+        return replace(view, notes=[means, *view.notes], formats={**view.formats, "shared": "z.3f"})
+
     def _views(self) -> list[View]:
+        if self._middle._score_keys:
+            return [self._scores_view(), self._view()]
         if len(tabled := self._tabled) > 1:
             return [self._view(), self._estimates_view()]
         return [self._view(), *(performance_views.brief(one._judged) for _, one in tabled)]
@@ -216,8 +270,12 @@ class Sweep(Result):
             f"means over the same {counted(len(first._repeats), 'split')}"
         )
         notes = list(self._middle._notes())
-        if "utility" in self.swept:  # what holds for one of them would be read of all
+        if self.swept.keys() & {
+            "utility",
+            "optimizer",
+        }:  # what holds for one of them would be read of all
             notes = [one for one in notes if all(one in s._notes() for s in self.simulations)]
+        notes[:0] = filter(None, [self._best_training()])
         if len(rows) > _MOST_LISTED:
             brief = self._settings_view()
             where = (
@@ -248,6 +306,32 @@ def _by_party(
     return series, labels[kind]
 
 
+def _by_reward(
+    line: Sequence[Simulation], kind: str, steps: Sequence[Any]
+) -> tuple[dict[str, plots.Curve], str]:
+    label, parties = line[0]._scored.drawn(kind)[1], zip(*(s.parties for s in line), strict=True)
+    return {
+        runs[0]["name"]: plots.Curve(steps, np.array([run["score_reward"] for run in runs], float))
+        for runs in parties
+    }, label
+
+
+def _by_model(
+    line: Sequence[Simulation], kind: str, steps: Sequence[Any]
+) -> tuple[dict[str, plots.Curve], str]:
+    scoring, means = line[0]._scored, [_over_parties(one) for one in line]
+    keys, label = scoring.drawn(kind)
+    series = {name: [one[key] for one in means] for key, name in keys.items()}
+    if kind == "scores":
+        series["shared"] = [one.shared[scoring.key] for one in line]
+    return {name: plots.Curve(steps, np.array(y, float)) for name, y in series.items()}, label
+
+
+def _over_parties(simulation: Simulation) -> dict[str, float | None]:
+    found = {key: [party[key] for party in simulation.parties] for key in simulation._score_keys}
+    return {key: None if None in some else float(np.mean(some)) for key, some in found.items()}
+
+
 def _by_coefficient(
     line: Sequence[Simulation], kind: str, steps: Sequence[Any]
 ) -> tuple[dict[str, plots.Curve], str]:
@@ -264,7 +348,7 @@ def described(setting: Mapping[str, float | str]) -> str:
 
 
 def named(key: str) -> str:
-    return "everyone's epsilon" if key == "epsilon of all" else key
+    return {"epsilon of all": "everyone's epsilon", "learning_rate": "learning rate"}.get(key, key)
 
 
 def spelled(value: float | str) -> str:

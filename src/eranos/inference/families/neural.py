@@ -6,7 +6,7 @@ do, so each type of target takes its predictions and its loss from that family.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 from scipy.special import softmax
@@ -26,9 +26,18 @@ from eranos.study.rows import Rows
 _OWN_SD = 0.25
 
 
+class Forward(Protocol):
+    """As `Layers`. Only the last of the widths and of the activations is used."""
+
+    @property
+    def widths(self) -> tuple[int, ...]: ...
+
+    def activations(self, weights: Floats, x: Floats) -> list[Floats]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    layers: Layers
+    layers: Forward
     draws: Floats
     noise_variance: float
     freedom: float = np.inf
@@ -88,7 +97,7 @@ class _Network(Family):
         given, sd = self.at(draws), _OWN_SD * self.encoding.study.model.training.prior_sd
         mean = draws.mean(axis=0)
         apart = draws - mean
-        fit = given.layers.fitted(
+        fit = Layers.of(self.encoding).fitted(
             own.x, own.y, self.encoding, mean, sd, apart / np.sqrt(len(apart))
         )
         # Draws far from a fit to the rows would blur it, in a network's curved directions.

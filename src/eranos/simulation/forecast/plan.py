@@ -136,6 +136,11 @@ def plan(
 
 
 def _checked_rows(study: Study, rows: Any) -> dict[str, int]:
+    if study.model.module:
+        raise InputError(
+            "A plan does not forecast a module of your own. Try it on public or stand-in rows, in "
+            "Python: eranos.simulate(study, data, parties=[...], epsilon=..., model=network)."
+        )
     if not kind_of(study).has_table or study.size > _MOST_COEFFICIENTS:
         raise InputError(
             f"A plan forecasts releases of statistics, for at most {_MOST_COEFFICIENTS} "
