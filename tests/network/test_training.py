@@ -297,7 +297,7 @@ def test_a_large_module_of_ones_own(serve, monkeypatch):
     service = serve(base=base, tables=tables)
     with pytest.raises(InputError, match="can take no update.*Nothing was charged"):
         service.train("a", model=model)
-    # So that the weights travel in several pieces, and an update waits on disk.
+    # So that the weights travel in several pieces, and updates and rewards wait on disk.
     monkeypatch.setattr(training_rounds, "PIECE_BYTES", 10**5)
     monkeypatch.setattr("eranos.network.training.SEALED_PIECE_BYTES", 10**5 + 40)
     monkeypatch.setattr(app, "_LARGE_BYTES", 10**5)

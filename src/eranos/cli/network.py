@@ -311,7 +311,10 @@ def _logged() -> Iterator[None]:
     log, handler = logging.getLogger("eranos.network"), _Terminal()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    # Importing Opacus gives the root logger a handler, which would print each line again.
+    log.propagate = False
     try:
         yield
     finally:
         log.removeHandler(handler)
+        log.propagate = True

@@ -43,7 +43,7 @@ def _is_release(path: Path) -> bool:
     if path.is_dir():
         return False
     if path.is_file():
-        if stored_kind(path) == "addition":
+        if stored_kind(path) in ("addition", "weights"):
             return False
         with path.open("rb") as stream:
             # Without its zeros, UTF-16 reads as ASCII.

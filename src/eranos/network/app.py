@@ -2,18 +2,21 @@
 
 import asyncio
 import hashlib
-from contextlib import nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, nullcontext
 from decimal import Decimal
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryFile, gettempdir
 from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 from fastapi.security import APIKeyHeader
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from eranos.errors import InputError
+from eranos.files import explained
 from eranos.messages.signing import Entry
 from eranos.network import wire
 from eranos.network.mediator import Mediator
@@ -103,12 +106,19 @@ def _for_members(node: Node) -> APIRouter:
         """The releases that count, and each member's conduct."""
         return node.state(caller)
 
-    @router.get("/reward", responses={202: {"model": Problem, "description": "Being settled"}})
+    sealing = threading.Lock()
+    settling: dict[int | str, dict[str, Any]] = {
+        202: {"model": Problem, "description": "Being settled"}
+    }
+
+    @router.get("/reward", response_model=Entry, responses=settling)
     def reward(
         round: Annotated[int, Query(ge=0, description="0 is the latest")] = 0, caller: str = member
-    ) -> Entry:
+    ) -> Response:
         """The caller's own reward and statement, sealed to its key."""
-        return node.award(caller, round or None)
+        # After a training all ask at once, and sealing a reward takes several times its size.
+        with sealing:
+            return _reply(node.award(caller, round or None).model_dump_json().encode())
 
     @router.post("/close")
     def close(
@@ -143,6 +153,23 @@ def _add_own_routes(router: APIRouter, node: Node, member: Any) -> None:
         def exchange(holdings: Holdings) -> Offer:
             """Compare sets of entries."""
             return peer.offer(holdings)
+
+
+def _reply(content: bytes) -> Response:
+    """A large one waits on disk while its reader takes it."""
+    if len(content) <= _LARGE_BYTES:
+        return Response(content, media_type="application/json")
+    with explained(gettempdir(), "write to"), ExitStack() as stack:
+        file = stack.enter_context(TemporaryFile())
+        file.write(content)
+        file.seek(0)
+        opened = stack.pop_all()
+
+    def pieces() -> Iterator[bytes]:
+        with opened:
+            yield from iter(lambda: file.read(wire.PIECE_BYTES), b"")
+
+    return StreamingResponse(pieces(), media_type="application/json")
 
 
 def _close(node: Node, number: int, cents: int | None, *, final: bool) -> None:

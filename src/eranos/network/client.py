@@ -210,7 +210,7 @@ def fetch(
         told = False
         while True:
             try:
-                award = node.ask(Entry, "GET", f"/reward?round={number}")
+                award = node.award(number)
                 if not award.slot.isdigit() or int(award.slot) >= max(own, default=0):
                     break
                 raise Refusal(404, f"Round {max(own)} has not been settled yet. Wait for longer.")
@@ -286,20 +286,26 @@ class Connection:
     def accept(self, entry: Entry) -> Receipt:
         return self.ask(Receipt, "POST", "/entries", entry.to_bytes())
 
+    def award(self, number: int) -> Entry:
+        """Rewards are sealed one at a time, and other members' large ones may come first."""
+        target = f"/reward?round={number}"
+        return self._signed(Entry.model_validate_json, "GET", target, b"", _SETTLING_SECONDS)
+
     def offer(self, theirs: Holdings) -> Offer:
         return self.ask(Offer, "POST", "/exchange", theirs.model_dump_json().encode())
 
     def ask(self, reply: type[R], method: str, target: str, body: bytes = b"") -> R:
-        return self._signed(reply.model_validate_json, method, target, body)
+        patience = _SECONDS + len(body) / _BYTES_A_SECOND
+        return self._signed(reply.model_validate_json, method, target, body, patience)
 
     def download(self, target: str) -> bytearray:
-        return self._signed(lambda content: content, "GET", target, b"")
+        return self._signed(lambda content: content, "GET", target, b"", _SECONDS)
 
-    def _signed(self, parse: Callable[[bytearray], T], method: str, target: str, body: bytes) -> T:
-        """Each try sends the same body under a new signature."""
-        timeout = self._httpx.Timeout(
-            _SECONDS, connect=5, read=_SECONDS + len(body) / _BYTES_A_SECOND
-        )
+    def _signed(
+        self, parse: Callable[[bytearray], T], method: str, target: str, body: bytes, seconds: float
+    ) -> T:
+        """Each try sends the same body under a new signature, and waits so long for the reply."""
+        timeout = self._httpx.Timeout(_SECONDS, connect=5, read=seconds)
 
         def attempt() -> T:
             header = authorization(self._key, self._health or self._greet(), method, target, body)
