@@ -2,7 +2,7 @@
 
 A reward holds noise as well as knowledge, and training does not remove noise from the directions
 that the rows say nothing about. So the party trains from the reward, from the reward shrunk toward
-the public start, and from that start. Its held-out rows choose, and a tie goes to the start.
+the public start, and from that start. Its held-out rows choose.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,8 @@ from eranos.study.mlp import as_logits
 
 # How much of the way from the public start to the reward each further run begins.
 _KEPT = (0.4, 1.0)
+# In standard errors of the held-out loss.
+_CLEAR_LEAD = 2
 # With fewer rows of a class than this, a party learns it from the reward too.
 _FEW = 3
 # So many of its rows are enough to tell whether a reward can teach.
@@ -41,9 +43,11 @@ def fine_tuned(
     anew = alone if alone and not lessons else fitter.attempt(start, lessons)
     show(total - 1, total)
     best = min(attempts, key=lambda one: one.verdict.loss)
-    # The rows cannot speak for the classes that they lack, so there a tie goes to the reward.
-    kept = best.verdict.rivals(anew.verdict) if lessons else not anew.verdict.rivals(best.verdict)
-    return fitter.finished(best if kept else anew)
+    # The further the reward itself is behind, the clearer its lead must be, since that may be luck.
+    # But the rows cannot speak for classes that they lack, and there a tie goes to the reward.
+    as_given = fitter.judged([reward] * len(fitter.folds))
+    lead = -1 if lessons else np.clip(as_given.behind(anew.verdict), 0, _CLEAR_LEAD)
+    return fitter.finished(best if anew.verdict.behind(best.verdict) > lead else anew)
 
 
 def _lessons(fitter: Fitter, reward: Floats) -> Lessons | None:

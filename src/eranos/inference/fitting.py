@@ -58,12 +58,12 @@ class Verdict:
     def loss(self) -> float:
         return float(self.losses.mean()) if len(self.losses) else 0.0
 
-    def rivals(self, best: "Verdict") -> bool:
-        """Whether it is no more than a standard error worse than `best`."""
-        if self is best or not math.isfinite(self.loss + best.loss):
-            return self.loss <= best.loss
-        gaps = self.losses - best.losses
-        return bool(gaps.sum() <= gaps.std() * math.sqrt(len(gaps)))
+    def behind(self, other: "Verdict") -> float:
+        """By how many standard errors it is worse. Below 0 it is better."""
+        if not math.isfinite(self.loss + other.loss):
+            return math.inf if self.loss > other.loss else -math.inf
+        gaps = self.losses - other.losses
+        return float(gaps.sum() / max(gaps.std() * math.sqrt(len(gaps)), 1e-12))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ class Fitter:
             steps, by_fold = zip(*looks, strict=True)
             found = Attempt(start, lessons, steps[0], by_fold[0], self.judged(by_fold))
             best, idle = (found, 0) if found.verdict.loss < best.verdict.loss else (best, idle + 1)
-            rivals = [one for one in (*rivals, found) if one.verdict.rivals(best.verdict)]
+            rivals = [one for one in (*rivals, found) if one.verdict.behind(best.verdict) <= 1]
             if idle == _PATIENCE:
                 break
         # With few rows the very best is often a fluke, and the middle of its rivals is not.
