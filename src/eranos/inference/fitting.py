@@ -30,8 +30,8 @@ _MOVE = {False: 0.25, True: 0.03}
 _WARM_UP, _CHECK_EVERY = 20, 10
 # A run has this many steps times the root of its rows: 40 epochs of 200 rows, and 2.5 of 50,000.
 _STEPS_PER_ROOT = 18
-# How often in a run the held-out rows are scored, and after how many scores with no gain it ends.
-_LOOKS, _PATIENCE = 12, 5
+# How often a run's held-out rows are scored. It ends once so many scores have not gained so much.
+_LOOKS, _PATIENCE, _GAIN = 12, 5, 0.01
 # A quarter of the rows is held out. A small party takes quarters in turn, until it has enough.
 _FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UNITS = 4, 100, 1000, 8
 # With less than this part held out, a second run on all the rows would not repay its time.
@@ -103,11 +103,13 @@ class Fitter:
         most = round(_STEPS_PER_ROOT * math.sqrt(len(self.folds[0][0])))
         runs = [self._run(start, kept, lessons, most) for kept, _ in self.folds]
         best, idle = Attempt(start, lessons, 0, start, self.judged([start] * len(runs))), 0
-        rivals = [best]
+        rivals, mark = [best], best.verdict.loss
         for looks in zip(*runs, strict=True):
             steps, by_fold = zip(*looks, strict=True)
             found = Attempt(start, lessons, steps[0], by_fold[0], self.judged(by_fold))
-            best, idle = (found, 0) if found.verdict.loss < best.verdict.loss else (best, idle + 1)
+            best, idle = min(best, found, key=lambda one: one.verdict.loss), idle + 1
+            if found.verdict.loss < (1 - _GAIN) * mark:
+                mark, idle = found.verdict.loss, 0
             rivals = [one for one in (*rivals, found) if one.verdict.behind(best.verdict) <= 1]
             if idle == _PATIENCE:
                 break
