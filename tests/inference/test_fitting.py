@@ -58,6 +58,28 @@ def test_it_stops_before_it_learns_the_noise(target):
         assert np.logaddexp(0, -np.sign(y[200:]) * found).mean() < 0.57  # 0.50 and 0.69
 
 
+@pytest.mark.slow
+def test_many_rows_with_noisy_labels_take_shorter_steps(monkeypatch):
+    def relu(*widths):
+        first, _, last = layers(*widths)
+        return torch.nn.Sequential(first, torch.nn.ReLU(), last)
+
+    teacher, student, x = relu(30, 16, 5), relu(30, 64, 5), torch.randn(55_000, 30)
+    truth = 15 * teacher(x).detach()
+    y = torch.distributions.Categorical(logits=truth).sample()
+    best = (truth.argmax(dim=1) == y)[50_000:].float().mean()
+
+    def accuracy():
+        target = {"type": "class", "levels": list(range(5))}
+        return judged(fit(student, x[:50_000], y[:50_000], target=target), x[50_000:], y[50_000:])[
+            0
+        ]
+
+    assert accuracy() > best - 0.03
+    monkeypatch.setattr("eranos.inference.fitting._FEW_ROWS", 50_000)
+    assert accuracy() < best - 0.03
+
+
 def test_it_is_repeatable_and_leaves_the_network_and_the_generator_alone():
     x, y = digits()
     module = layers(64, 64, 10)

@@ -24,8 +24,11 @@ from eranos.study.mlp import as_logits
 from eranos.study.terms import Study
 
 _BATCH = 32
-# How far a step moves the outputs: in log odds, or in units of a number's scale.
-_MOVE = {False: 0.25, True: 0.03}
+# The most that a step moves the outputs: in log odds, or in units of a number's scale.
+_MOVE = {False: 0.25, True: 0.05}
+# Steps are that long with so few rows, or once the logits are so far apart. Otherwise they are
+# shorter, since on many rows with noisy targets such steps end in dead units and a poor fit.
+_FEW_ROWS, _WIDE_SPREAD = 30, 5
 # The learning rate finds its level in so many steps. It is then checked less, and never passes it.
 _WARM_UP, _CHECK_EVERY = 20, 10
 # A run has this many steps times the root of its rows: 40 epochs of 200 rows, and 2.5 of 50,000.
@@ -108,8 +111,8 @@ class Fitter:
             steps, by_fold = zip(*looks, strict=True)
             found = Attempt(start, lessons, steps[0], by_fold[0], self.judged(by_fold))
             best, idle = min(best, found, key=lambda one: one.verdict.loss), idle + 1
-            if found.verdict.loss < (1 - _GAIN) * mark:
-                mark, idle = found.verdict.loss, 0
+            if found.verdict.loss < (1 - _GAIN) * mark or found.steps <= _WARM_UP:
+                mark, idle = best.verdict.loss, 0
             rivals = [one for one in (*rivals, found) if one.verdict.behind(best.verdict) <= 1]
             if idle == _PATIENCE:
                 break
@@ -164,7 +167,7 @@ class Fitter:
         optimizer = torch.optim.Adam(parameters, lr=1e-5)
         mean, batches = _flat(parameters), _batches(rows, rng)
         gauge, (group,) = self.x[rng.permutation(rows)[:_BATCH]], optimizer.param_groups
-        ceiling = 1.0
+        full, ceiling = 1e-5, 1.0  # the learning rate of a full step
         # Closer at first, since a good start can be at its best within a few steps.
         looks = {math.ceil(steps * (look / _LOOKS) ** 1.5) for look in range(1, _LOOKS + 1)}
         for step in range(1, steps + 1):
@@ -177,9 +180,13 @@ class Fitter:
             if not torch.nn.utils.clip_grad_norm_(parameters, 1e3).isfinite():
                 optimizer.zero_grad()
             if step <= _WARM_UP or step % _CHECK_EVERY == 0:
-                factor = self._gauged_step(optimizer, gauge) ** (1 if step <= _WARM_UP else 0.5)
-                group["lr"] = min(factor * group["lr"], ceiling)
-                ceiling = group["lr"] if step == _WARM_UP else ceiling
+                moved, spread = self._gauged_step(optimizer, gauge)
+                wanted = _MOVE[self.study.target.continuous] * group["lr"] / max(moved, 1e-30)
+                factor = min(wanted / full, 4) ** (1 if step <= _WARM_UP else 0.5)
+                full = min(factor * full, ceiling)
+                ceiling = full if step == _WARM_UP else ceiling
+                part = max((_FEW_ROWS / len(self.y)) ** 0.25, spread / _WIDE_SPREAD)
+                group["lr"] = full * min(part, 1)
             else:
                 optimizer.step()
             weights = _flat(parameters)
@@ -189,15 +196,11 @@ class Fitter:
                 # Other runs have used the module since.
                 load_weights(self._module, np.asarray(weights.cpu()))
 
-    def _gauged_step(self, optimizer: Any, gauge: Any) -> float:
-        """Take a step, and return how many times larger it should have been, up to 4."""
+    def _gauged_step(self, optimizer: Any, gauge: Any) -> tuple[float, float]:
+        """Take a step. Return how far it moved the outputs, and how large they are."""
         before = self._outputs(gauge)
         optimizer.step()
-        moved = self._outputs(gauge) - before
-        if moved.shape[1] > 1:  # raising every logit changes nothing
-            moved -= moved.mean(dim=1, keepdim=True)
-        size = float(moved.nan_to_num().square().mean().sqrt())
-        return min(_MOVE[self.study.target.continuous] / max(size, 1e-30), 4)
+        return _size(self._outputs(gauge) - before), _size(before)
 
     def _backward(self, x: Any, targets: Floats, weight: float) -> None:
         """Add the mean loss's gradient. A target is a number, a class, or each class's chance."""
@@ -264,6 +267,12 @@ def sharpness(logits: Floats, y: Floats) -> float:
 
 def _log_losses(logits: Floats, y: Floats) -> Floats:
     return np.asarray(-log_softmax(logits, axis=1)[np.arange(len(y)), y.astype(int)])
+
+
+def _size(outputs: Any) -> float:
+    if outputs.shape[1] > 1:  # raising every logit changes nothing
+        outputs = outputs - outputs.mean(dim=1, keepdim=True)
+    return float(outputs.nan_to_num().square().mean().sqrt())
 
 
 def _logits(outputs: Any) -> Any:
