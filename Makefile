@@ -35,6 +35,8 @@ benchmarks: .venv/installed-dev
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 	$(BIN)/python benchmarks/transformers_fusion.py
+	$(BIN)/python benchmarks/private_tuning.py
+	$(BIN)/python benchmarks/training_cost.py
 	$(BIN)/python benchmarks/estimates.py $(if $(DATA),"$(DATA)")
 	$(BIN)/python benchmarks/describing.py $(if $(DATA),"$(DATA)")
 	$(BIN)/python benchmarks/sub_models.py $(if $(DATA),"$(DATA)")

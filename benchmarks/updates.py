@@ -1,18 +1,12 @@
-"""DP-SGD updates: their calibration, their accuracy on digits, and the trainer's speed.
+"""DP-SGD updates: a regression's calibration, and a declared network's accuracy on digits.
 
-python benchmarks/updates.py [calibration] [digits] [sizes] [speed]
+python benchmarks/updates.py [calibration] [digits]
 """
 
-import copy
-import os
 import sys
-import time
-import warnings
 
 import numpy as np
 import pandas as pd
-import torch
-from opacus import PrivacyEngine
 from sklearn.datasets import load_digits
 
 import eranos
@@ -20,9 +14,7 @@ from calibration import logistic
 from eranos.horizontal.dp_fedavg import Averaging
 from eranos.inference.families.table import family_of
 from eranos.inference.network import network_for
-from eranos.mediator.settlement import paid_out
 from eranos.mediator.valuation import appraise
-from eranos.party.dp_sgd import Examples, events_for, trained
 from eranos.simulation.releases import Sender, simulated_updates
 from eranos.study.encoding import Encoding
 from eranos.study.rows import RowReader, gathered
@@ -85,66 +77,13 @@ def digits(seeds=range(10), epsilons=(1, 3, 8)) -> None:
             encoding, network, parties, test = digit_world(seed, [300] * 4)
             made = updates(encoding, parties, epsilon, np.random.default_rng(seed), network)
             appraisal = appraise(encoding, made.releases, network)
-            weights = *made.weights, appraisal.linearizer.weights(appraisal.grand_posterior.mean)
+            weights = *made.weights, appraisal.estimate
             runs.append([*(accuracy(w, test, encoding) for w in weights), appraisal.total])
-        text = "start {:.3f}, one-shot FedAvg {:.3f}, posterior {:.3f}; {:.1f} nats"
+        text = "start {:.3f}, one-shot FedAvg {:.3f}, full model {:.3f}; {:.1f} nats"
         print(f"digits at epsilon {epsilon}:", text.format(*np.mean(runs, axis=0)), flush=True)
 
 
-def sizes(seeds=range(10)) -> np.ndarray:
-    runs = []
-    for seed in seeds:
-        encoding, network, parties, test = digit_world(seed, [75, 150, 300, 600])
-        releases = updates(encoding, parties, 3, np.random.default_rng(seed), network).releases
-        settlement = paid_out(appraise(encoding, releases, network), releases, None, f"{seed:064x}")
-        single = [
-            np.mean([accuracy(draw, test, encoding) for draw in reward.draws])
-            for reward in settlement.rewards.values()
-        ]
-        runs.append([settlement.values.shares, single])
-    shares, single = means = np.mean(runs, axis=0)
-    print("75, 150, 300 and 600 rows: shares", shares.round(3), "one draw", single.round(3))
-    return means
-
-
-def speed() -> None:
-    """100 steps at a rate of 0.1. Both sides are given their noise multiplier."""
-    for rows, hidden in ((300, 16), (5000, 128)):
-        x, y = torch.randn(rows, 64), torch.randint(10, (rows,))
-        layers = torch.nn.Linear(64, hidden), torch.nn.Tanh(), torch.nn.Linear(hidden, 10)
-        network = eranos.Network(torch.nn.Sequential(*layers), x[:20])
-        target = {"column": "y", "type": "class", "levels": list(range(10))}
-        model = {"module": True, "public": network.fingerprint}
-        study = eranos.Study.from_dict({"name": "speed", "target": target, "model": model})
-        (event,), examples = events_for(study, 3), Examples(x, y.float(), np.arange(rows))
-        times = []
-        for _ in range(5):
-            start = time.perf_counter()
-            trained(study, network, examples, event, os.urandom)
-            middle = time.perf_counter()
-            plain_opacus(network, x, y, event.multiplier)
-            times.append([middle - start, time.perf_counter() - middle])
-        ours, theirs = np.median(times, axis=0)
-        print(f"{rows} rows, {hidden} hidden: {ours:.2f} s, {ours / theirs:.2f} times Opacus's")
-
-
-def plain_opacus(network, x, y, multiplier) -> None:
-
-    module = copy.deepcopy(network._module).train()
-    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), len(x) // 10)
-    with warnings.catch_warnings(action="ignore"):
-        module, optimizer, loader = PrivacyEngine().make_private(
-            module=module, optimizer=torch.optim.SGD(module.parameters(), 0.3), data_loader=loader,
-            noise_multiplier=multiplier, max_grad_norm=1,
-        )  # fmt: skip
-        for _ in range(10):
-            for inputs, targets in loader:
-                optimizer.zero_grad()
-                torch.nn.functional.cross_entropy(module(inputs), targets).backward()
-                optimizer.step()
-
-
 if __name__ == "__main__":
-    for part in (speed, calibration, digits, sizes):
+    for part in (calibration, digits):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

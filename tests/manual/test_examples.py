@@ -84,7 +84,7 @@ PRINTED = {
     "docs/probes.md": "privacy: none",
     "docs/python.md": "[Yy]our share is",
     "docs/survival.md": r"alcohol=1:time.*age per 10.*Wrote 482 predictions",
-    "docs/training.md": "Wrote 400 predictions.*Sequential",
+    "docs/training.md": "Wrote 400 predictions.*PeftModel",
     "docs/transformers.md": r"\ATrue\nTrue\nTrue\n\Z",
     "docs/tuning.md": "Plan for",
     "docs/vertical.md": "epsilon 5",

@@ -127,7 +127,8 @@ def test_money_alone_keeps_its_values_and_rewards(name, tmp_path):
     later, audit = Settlement.load(tmp_path), eranos.audit_settlement(tmp_path, previous=previous)
     assert (later.rewards, dict(later.values)) == (stored.rewards, dict(stored.values))
     assert audit.ok, audit
-    assert (tmp_path / "audit/evidence.safetensors").exists() == (name not in LOGISTIC)
+    reread = name in (*LOGISTIC, "../trained/settlement")
+    assert (tmp_path / "audit/evidence.safetensors").exists() != reread
 
 
 def test_a_network_replays_from_stored_evidence(tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """Which optimizer a study gets, what it does, and how the mediator checks its update."""
 
 import json
-import math
 
 import numpy as np
 import pytest
@@ -9,16 +8,17 @@ import torch
 
 import eranos
 from eranos import InputError
-from eranos.inference.learning_rate import automatic_rate, unit_noise
+from eranos.inference.learning_rate import Rates, automatic_rates
 from eranos.inference.readers.update import UpdateReader, _p_value
 from eranos.mediator.copies import _close
+from eranos.messages.release import Head
 from eranos.party import dp_sgd
 from eranos.party.descent import Descent
 from eranos.party.statistics import labeled
 from eranos.study.encoding import Encoding
 from eranos.study.optimizers import optimizer_of
 from helpers import wards
-from pretrained import grouped, pictures, study_of
+from pretrained import grouped, lora, pictures, sentences, study_of
 
 CLASSES = {"column": "died", "type": "class", "levels": [0, 1, 2]}
 
@@ -65,31 +65,45 @@ def test_what_version_one_could_spell_keeps_its_hash():
     assert optimizer_of(eranos.Study.from_dict(hidden(learning_rate=0.3).to_dict())) == "sgd"
 
 
-def test_adam_is_the_published_one_and_its_path_averages_the_last_quarter():
-    gradients, weights = np.random.default_rng(0).normal(size=(8, 5)), np.ones(5)
-    descent = Descent(hidden(clip=2), torch.tensor(weights), 8, "adam", 0.1, 30.0)
-    mean, square, visited = 0, 0, []
+@pytest.mark.parametrize(("steps", "kept"), [(100, 0.9), (20, 0.5), (8, 0)])
+def test_adam_is_the_published_one_and_its_path_averages_the_last_quarter(steps, kept):
+    gradients, weights = np.random.default_rng(0).normal(size=(steps, 5)), np.ones(5)
+    rates = Rates(0.1, Head(first=2, last=3, learning_rate=0.7))
+    descent = Descent(hidden(clip=2), torch.tensor(weights), steps, "adam", rates, 30.0)
+    mean, square, visited, rate = 0, 0, [], np.array([0.1, 0.1, 0.7, 0.7, 0.1])
     for step, gradient in enumerate(gradients, 1):
         descent.step(torch.tensor(gradient))
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-        weights = weights - 0.1 * mean / (1 - 0.9**step) / np.sqrt(square / (1 - 0.999**step))
+        mean, square = kept * mean + (1 - kept) * gradient, 0.999 * square + 0.001 * gradient**2
+        weights = weights - rate * mean / (1 - kept**step) / np.sqrt(square / (1 - 0.999**step))
         visited.append(weights)
-    expected = np.array([np.mean(visited[-2:], axis=0), weights - 1])
-    assert descent.path(np.ones(5)) == pytest.approx(expected, abs=1e-6)
+    expected = np.array([np.mean(visited[-steps // 4 :], axis=0), weights - 1])
+    assert descent.path(np.ones(5)) == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_automatic_rate_comes_from_the_probes():
-    # Each of 400 weights adds its noise times 0.5 to an output, and centering takes a 50th.
+def test_the_last_layers_rate_comes_from_the_probes():
+    # Each of 400 weights adds its noise times 0.5 to an output, which is to move by 1.5.
     probes = torch.randn(32, 400, generator=torch.Generator().manual_seed(0)) / 2
-    network = eranos.Network(torch.nn.Linear(400, 50, bias=False), probes)
-    assert unit_noise(network) == pytest.approx(1 / math.sqrt(100 * 0.98), rel=0.06)
-    assert automatic_rate(network, 25) == unit_noise(network) / 5
-    assert unit_noise(eranos.Network(network._module, 10 * probes)) == pytest.approx(0.01, rel=0.1)
+    for scale in (1, 10):
+        network = eranos.Network(torch.nn.Linear(400, 50, bias=False), scale * probes)
+        rates = automatic_rates(network, 25, number=False)
+        assert rates == (pytest.approx(1.5 / 10 / scale / 5, rel=0.1), None)
+
+
+def test_a_wide_adapter_learns_slowly_under_a_head_that_learns_fast():
+    def rates(**options):
+        network = eranos.Network(lora(r=128, **options), sentences(40)[0])
+        return automatic_rates(network, 100, number=False), len(network._start)
+
+    (gentle, count), (strong, _) = rates(lora_alpha=8), rates(lora_alpha=128)
+    assert (gentle.head.first, gentle.head.last) == (count - 99, count - 1)
+    assert strong.body < gentle.body / 2, "the same noise does more harm at a larger scale"
+    assert strong.head.learning_rate > 3 * strong.body
 
 
 def test_an_update_states_how_it_was_trained(network, adam):
     study, update = adam
-    assert (update.optimizer, update.learning_rate) == ("adam", automatic_rate(network, 20))
+    assert update.optimizer == "adam"
+    assert (update.learning_rate, update.head) == automatic_rates(network, 20, number=False)
     assert (update.path.shape, update.path.dtype) == ((2, len(network._start)), np.float32)
     release = labeled(study, update, privacy="dp", party="a", epsilon=3)
     assert "base64" in json.loads(release.to_bytes())["update"]["path"]

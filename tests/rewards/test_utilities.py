@@ -117,7 +117,8 @@ def test_a_faked_update_earns_less_under_validation(model):
         )
     )
     assert (found.validation < -0.5).all()
-    assert (found["information-gain"] > -0.5).all()
+    # A network's noise is no evidence under any utility. A regression's still is.
+    assert (found["information-gain"] < -0.5).all() == bool(model)
 
 
 COUNT = {"type": "count", "range": [0, 20], "rate": 2, "exposure": "days", "max_exposure": 3}

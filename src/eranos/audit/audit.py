@@ -20,6 +20,7 @@ from eranos.display.result import View
 from eranos.display.text import counted, listed
 from eranos.errors import InputError
 from eranos.files import PathLike
+from eranos.inference.cohorts import any_trained
 from eranos.mediator.admission import checked_releases
 from eranos.mediator.books import Carried
 from eranos.mediator.copies import copies
@@ -265,12 +266,16 @@ def _excuse(name: str, appraisal: Appraisal) -> Excuse | None:
 
 
 def _replayed(records: Records, model: object, progress: bool) -> Settlement:
-    """From the releases, or from the stored evidence if their reading was replaced."""
+    """From the releases, or from the stored evidence if their reading was replaced.
+
+    So it is for updates too, which another machine reads with other rounding.
+    """
     summary, releases = records.summary, _in_order(records)
+    stored = records.replaced.evidence or any_trained(releases)
     appraisal = appraise(
         Encoding.of(records.study), releases, model, validation=records.validation,
         history=History.stated(summary.parties), progress=progress,
-        evidence=records.evidence if records.replaced.evidence else None,
+        evidence=records.evidence if stored else None,
     )  # fmt: skip
     carried = Carried.stated(summary)
     level = None if records.replaced.table else summary.table.level if summary.table else LEVEL

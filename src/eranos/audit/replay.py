@@ -20,6 +20,7 @@ from eranos.audit.words import Comparison
 from eranos.bayes.gaussian import Evidence
 from eranos.display.text import counted
 from eranos.errors import InputError
+from eranos.inference.cohorts import any_trained, read_party
 from eranos.inference.sampling.priors import study_prior
 from eranos.mediator.admission import admit, all_amendments
 from eranos.mediator.estimators import FIRST
@@ -43,6 +44,9 @@ _SHAPE_NATS, _SHAPE_PART = 0.2, 0.03
 
 # Another machine's linear algebra rounds differently, and a sampler's roots are found more loosely.
 TOLERANCES = {"gaussian": 1e-6, "full": 5e-3, "mcmc": 5e-3}
+# Updates are read in single precision. A network's rewards are then trained, which magnifies
+# rounding, so they may differ by this part of their distance from the start.
+SINGLE_PRECISION, _TRAINED = 1e-3, 0.03
 _NUMBERS = {
     "values": (
         "epsilon",
@@ -153,9 +157,12 @@ def evidence(records: Records, again: Settlement) -> Iterator[Finding]:
         detail = f"Only eranos {lacking.version} can show that the releases give the evidence."
         yield Finding(name, "taken-on-trust", detail)
     elif records.evidence:
-        read = again._appraised.utility.read
-        # A network is read in single precision.
-        tolerance = 1e-3 if again._appraised.linearizer else TOLERANCES["gaussian"]
+        appraisal = again._appraised
+        read, tolerance = appraisal.utility.read, TOLERANCES["gaussian"]
+        if decoder := appraisal.decoder:
+            counting = appraisal.counted.items()
+            read = {name: read_party(own, appraisal.encoding, decoder) for name, own in counting}
+            tolerance = SINGLE_PRECISION
         misses = [
             Miss(f"The stored evidence of {party} is not what its releases give.", [party])
             for party, parts in records.evidence.items()
@@ -204,8 +211,10 @@ def numbers(records: Records, again: Settlement, valued: Settlement | None) -> I
     if valued and valued is not again:
         wrong += misses(("floor", "full_value"), valued)
     yield judged("targets", wrong, held("targets"))
-    said = _said(records, again, tolerance)
-    labels = [*misses(_LABELS), *_rest(records, again, valued or again, tolerance), *said.misses]
+    # The ranges and the reasons read the releases again.
+    loose = SINGLE_PRECISION if any_trained(records.releases) else tolerance
+    said = _said(records, again, loose)
+    labels = [*misses(_LABELS), *_rest(records, again, valued or again, loose), *said.misses]
     detail = "Their terms, codes, checks and flags are the replay's."
     if records.replaced.evidence:
         detail = "Their terms, codes and checks follow from the values."
@@ -405,17 +414,23 @@ def _other_rewards(records: Records, again: Settlement) -> Iterator[Miss]:
     labels = () if records.replaced.evidence else _REWARD_LABELS
     for name in sorted(records.rewards.keys() & again.rewards.keys()):
         reward, true = records.rewards[name], again.rewards[name]
-        drawn, replayed = (
-            np.append(one.draws, one.noise_variances or []) for one in (reward, true)
-        )
         if any(getattr(reward, key) != getattr(true, key) for key in labels):
             yield Miss(f"The reward of {name} is under other terms.", [name])
-        elif drawn.shape != replayed.shape or not np.allclose(
-            drawn, replayed, tolerance, tolerance
-        ):
+        elif not _same_draws(reward, true, again, tolerance):
             yield Miss(f"The draws of {name} are not those that the stored seed gives.", [name])
         elif not records.replaced.table and not _same(_table(reward), _table(true), tolerance):
             yield Miss(f"The table in the reward of {name} is not that of the replay.", [name])
+
+
+def _same_draws(reward: Reward, true: Reward, again: Settlement, tolerance: float) -> bool:
+    drawn, replayed = (np.append(one.draws, one.noise_variances or []) for one in (reward, true))
+    if drawn.shape != replayed.shape:
+        return False
+    if not (distilled := again._appraised.distilled):
+        return np.allclose(drawn, replayed, tolerance, tolerance)
+    start, norm = distilled.reader.network._start, np.linalg.norm
+    pairs = ((reward.draws, true.draws), (reward.draws.mean(axis=0), true.draws.mean(axis=0)))
+    return all(norm(a - b) <= _TRAINED * norm(b - start) + tolerance * norm(b) for a, b in pairs)
 
 
 def _table(reward: Reward) -> dict[str, Any]:

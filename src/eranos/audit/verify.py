@@ -9,7 +9,7 @@ import numpy as np
 
 from eranos.audit import provenance, records
 from eranos.audit.findings import Audit, Finding, Miss, judged
-from eranos.audit.replay import TOLERANCES, draws_finding
+from eranos.audit.replay import SINGLE_PRECISION, TOLERANCES, draws_finding
 from eranos.audit.words import own_words
 from eranos.display.text import quoted
 from eranos.errors import InputError
@@ -32,6 +32,7 @@ from eranos.rewards.targets import targets
 from eranos.rewards.utilities import grading_terms, utility_of, weighted
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import changes
+from eranos.study.kinds import is_network
 from eranos.study.rewards import Rewards
 from eranos.study.terms import Study, checked_study
 from eranos.utilities.bayesian import surprise
@@ -160,8 +161,8 @@ def _alone(
     # Alone, every valuation is the same, and under a score it is the surprise that is owed.
     plain = study.model_copy(update={"rewards": grading_terms(study.rewards)})
     appraisal = appraise(Encoding.of(plain), releases, model, history=History.stated([statement]))
-    # A network is read in single precision.
-    usual = (1e-3 if appraisal.linearizer else TOLERANCES["gaussian"]) * max(appraisal.full, 1)
+    rounding = SINGLE_PRECISION if appraisal.decoder else TOLERANCES["gaussian"]
+    usual = rounding * max(appraisal.full, 1)
     tolerance, words = _SAMPLED.get(study.model.inference, usual), "Your release alone is worth"
     due = appraisal.full
     if statement.floor is not None:
@@ -226,6 +227,8 @@ def _obstacle(
         return f"It came from an estimator of eranos {lacking.version}. That version can check it."
     if study.rewards.given:
         return f"It is measured beyond the release of {study.rewards.given}."
+    if is_network(study) and statement.party_count > 1:
+        return "A network's update is read beside the others' updates."
     if statement.owner:
         return f"It is that of all the members of {statement.owner} together."
     if study.rewards.corroborates and not _is_readable(statement):

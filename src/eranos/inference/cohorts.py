@@ -3,25 +3,22 @@
 Nothing that takes an `Evidence` from here knows which kind it came from.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence, combined, through_offset
 from eranos.inference.readers.probes import AnswersReader
-from eranos.inference.readers.reader import PayloadReader
+from eranos.inference.readers.reader import Decoder, PayloadReader
 from eranos.inference.readers.statistics import StatisticsReader
 from eranos.inference.readers.update import UpdateReader
-from eranos.messages.release import Release, Statistics, current
+from eranos.messages.release import Release, Statistics, Update, current
 from eranos.messages.sentences import Sentence, say
 from eranos.study.encoding import Encoding
-
-if TYPE_CHECKING:
-    from eranos.inference.readers.dp_sgd import Linearizer
 
 # By a release's method. Two kinds on one cohort would count its rows twice, so only the first that
 # is not empty counts.
@@ -49,6 +46,10 @@ class Cohort:
     @property
     def sums(self) -> list[Statistics]:
         return [part for reader in self.readers for part in reader.sums]
+
+    @property
+    def runs(self) -> list[Sequence[Update]]:
+        return [run for reader in self.readers for run in reader.runs]
 
     def with_sums(self, changed: Callable[[Statistics], Statistics]) -> "Cohort":
         return replace(self, readers=tuple(reader.with_sums(changed) for reader in self.readers))
@@ -106,7 +107,7 @@ def non_empty(cohorts: Iterable[Cohort], encoding: Encoding) -> list[Cohort]:
 
 
 def read_party(
-    cohorts: Iterable[Cohort], encoding: Encoding, network: "Linearizer | None" = None
+    cohorts: Iterable[Cohort], encoding: Encoding, network: Decoder | None = None
 ) -> PartyEvidence:
     """From cohorts that are `non_empty`. They share the party's random effect."""
     weighted = [(cohort.readers[0], cohort.weight) for cohort in cohorts]

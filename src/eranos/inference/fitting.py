@@ -126,7 +126,7 @@ class Fitter:
         if attempt.steps and (more > 1 + _WORTH_REFITTING or not self.folds):
             run = self._run(attempt.start, rows, attempt.lessons, round(more * attempt.steps))
             ((_, weights),) = deque(run, maxlen=1)
-        factors = np.where(self._head, attempt.verdict.sharpness, 1)
+        factors = np.where(self.network._scaling, attempt.verdict.sharpness, 1)
         return np.asarray(factors * weights, dtype=np.float64)
 
     def judged(self, by_fold: Sequence[Floats]) -> Verdict:
@@ -140,7 +140,7 @@ class Fitter:
         if self.study.target.continuous:
             return Verdict(1.0, (outputs[:, 0] - y) ** 2 / 2)
         logits = as_logits(outputs.T).T
-        factor = sharpness(logits, y) if self._head.any() else 1.0
+        factor = sharpness(logits, y) if self.network._scaling.any() else 1.0
         return Verdict(factor, _log_losses(factor * logits, y))
 
     def outputs(self, weights: Floats, x: Any) -> Floats:
@@ -233,24 +233,6 @@ class Fitter:
             if isinstance(layer, torch.nn.RNNBase):  # cuDNN has no backward pass otherwise
                 layer.training, layer.dropout = True, 0.0
         return module
-
-    @cached_property
-    def _head(self) -> Any:
-        """Which weights multiply all the outputs, as a last linear layer's do, if any."""
-        parameters, x = trainable(self._module), self.network._probes[:4]
-        sizes = [parameter.numel() for parameter in parameters]
-        weights = self.network._start + np.random.default_rng(0).normal(0, 0.01, sum(sizes))
-        outputs = self.outputs(weights, x)
-        for layer in reversed(list(self._module.modules())):
-            if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d):
-                own = set(map(id, layer.parameters()))
-                if len(layer.weight) != outputs.shape[1] or not layer.weight.requires_grad:
-                    continue
-                head = np.repeat([id(parameter) in own for parameter in parameters], sizes)
-                gap = self.outputs(weights * (1 + head), x) - 2 * outputs
-                if np.linalg.norm(gap) <= 1e-3 * np.linalg.norm(outputs):
-                    return head
-        return np.zeros(len(weights), dtype=bool)
 
 
 def sharpness(logits: Floats, y: Floats) -> float:

@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save as to_safetensors
 from scipy.special import softmax
 
-from eranos.arrays import Floats
+from eranos.arrays import Bools, Floats
 from eranos.errors import InputError, warn
 from eranos.files import PathLike, explained, write_bytes
 from eranos.inference.footprint import Footprint
@@ -41,7 +41,7 @@ from eranos.study.encoding import Encoding
 from eranos.study.kinds import widths
 from eranos.study.made_up import made_up
 from eranos.study.mlp import Layers, as_logits
-from eranos.study.records import MOST_TRAINED, drawn_problem
+from eranos.study.records import MOST_TRAINED
 from eranos.study.rows import RowReader, gathered
 from eranos.study.terms import Study, checked_study
 from eranos.tables.source import Table
@@ -186,6 +186,24 @@ class Network:
         return evaluated
 
     @cached_property
+    def _scaling(self) -> Bools:
+        """Which weights multiply all the outputs, as a last linear layer's do, if any."""
+        parameters, outputs_at = trainable(self._module), self._evaluator(self._probes[:4])
+        sizes = [parameter.numel() for parameter in parameters]
+        weights = self._start + np.random.default_rng(0).normal(0, 0.01, sum(sizes))
+        outputs = outputs_at(weights)
+        for layer in reversed(list(self._module.modules())):
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d):
+                own = set(map(id, layer.parameters()))
+                if len(layer.weight) != outputs.shape[1] or not layer.weight.requires_grad:
+                    continue
+                head = np.repeat([id(parameter) in own for parameter in parameters], sizes)
+                gap = outputs_at(weights * (1 + head)) - 2 * outputs
+                if np.linalg.norm(gap) <= 1e-3 * np.linalg.norm(outputs):
+                    return head
+        return np.zeros(len(weights), dtype=bool)
+
+    @cached_property
     def _footprint(self) -> Footprint:
         with reseeded([]):
             return Footprint.of(self._module, self._probes)
@@ -267,9 +285,6 @@ def network_for(encoding: Encoding, given: object) -> Network:
             "for the saved file, and load that."
         )
     _check_outputs(given, study)
-    weights = sum(one.numel() for one in trainable(given._module))
-    if problem := drawn_problem(study.rewards.draws, weights):
-        raise InputError(f"The study {problem}.")
     return given
 
 

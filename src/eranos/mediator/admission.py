@@ -5,7 +5,6 @@ Every refusal names the party whose release is at fault.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.games import core
 from eranos.inference.cohorts import READERS, Cohort, PartyEvidence, read_party
+from eranos.inference.readers.reader import Decoder
 from eranos.messages.base import PrivacyLabel
 from eranos.messages.release import Release, current
 from eranos.messages.sentences import Sentence, say
@@ -23,9 +23,6 @@ from eranos.study.hashes import amendable_terms, amendments, in_format_1, new_de
 from eranos.study.records import MOST_PARTIES, digest
 from eranos.study.rewards import unlimited
 from eranos.study.terms import Study
-
-if TYPE_CHECKING:
-    from eranos.inference.readers.dp_sgd import Linearizer
 
 _MOST_UNDER = {"least-core": core.MOST_PLAYERS, "nucleolus": core.MOST_PLAYERS}
 # Each coalition takes about 10 ms under the first, and about a minute under the second.
@@ -137,10 +134,10 @@ def seed_of(releases: Sequence[Release]) -> int:
 
 
 def evidence_of(
-    party: str, cohorts: Sequence[Cohort], encoding: Encoding, linearizer: "Linearizer | None"
+    party: str, cohorts: Sequence[Cohort], encoding: Encoding, decoder: Decoder | None
 ) -> PartyEvidence:
     try:
-        return read_party(cohorts, encoding, linearizer)
+        return read_party(cohorts, encoding, decoder)
     except (InputError, np.linalg.LinAlgError):
         raise InputError(
             f"The release of {party!r} holds statistics that no table could give. "

@@ -345,10 +345,8 @@ def _save_extras(settlement: "Settlement", root: Path) -> None:
         write_bytes(root / VALIDATION, settlement._validation.to_bytes(), secret=True)
     if settlement._network:
         write_bytes(root / NETWORK, read_bytes(settlement._network))
-    elif (
-        settlement.study.model.public and settlement._appraisal and settlement._appraisal.linearizer
-    ):
-        settlement._appraisal.linearizer.network.save(root / NETWORK)
+    elif settlement.study.model.public and settlement._appraisal and settlement._appraisal.decoder:
+        settlement._appraisal.decoder.network.save(root / NETWORK)
 
 
 def _check_history(root: Path, old: Summary, new: Summary) -> None:

@@ -89,7 +89,7 @@ def payout(
         "dispersion": dispersion and float(f"{dispersion:.2g}"),
     }
     # An owner's members get the same draws, since several sets would tell it more than it earned.
-    drawn = {name: _drawn(appraisal, posteriors[name], seed, name) for name in names}
+    drawn = {name: _drawn(appraisal, posteriors[name], seed, path, name) for name in names}
     rewards = {n: Reward(party=n, **common, **drawn[study.rewards.player(n)]) for n in parties}
     reward_values = {name: one.value for name, one in zip(names, graded, strict=True)}
     estimators = present(study, releases)
@@ -151,14 +151,18 @@ def _stream(seed: str, purpose: str) -> np.random.Generator:
 
 
 def _drawn(
-    appraisal: Appraisal, posterior: Gaussian | Posterior, seed: str, party: str
+    appraisal: Appraisal, posterior: Gaussian | Posterior, seed: str, path: str, party: str
 ) -> dict[str, Any]:
     study, rng = appraisal.encoding.study, _stream(seed, f"party {party}")
+    if isinstance(posterior, Gaussian) and appraisal.distilled:
+        secret = int.from_bytes(_stream(path, "weights").bytes(32))
+        thinned = control_of(study.rewards).removes_information
+        return {"draws": appraisal.distilled.draws(posterior, secret, rng, thinned=thinned)}
     if isinstance(posterior, Gaussian):
         draws = sample(posterior, study.rewards.draws, rng)
-        if appraisal.linearizer:
+        if appraisal.decoder:
             # Weights are single precision, and more digits would only lengthen the file.
-            draws = appraisal.linearizer.weights(draws).round(7)
+            draws = (appraisal.decoder.network._start + draws).round(7)
         return {"draws": draws}
     draws, logarithms = np.hsplit(posterior.sample(study.rewards.draws, rng), [study.size])
     return {"draws": draws, "noise_variances": np.exp(logarithms).ravel().tolist() or None}

@@ -14,7 +14,7 @@ from eranos.files import PathLike
 from eranos.games.money import Amount, cents_in
 from eranos.inference.cohorts import cohorts_of, non_empty
 from eranos.inference.readers.probes import unused_discrepancies
-from eranos.inference.readers.update import linearizer_for
+from eranos.inference.readers.update import decoder_for
 from eranos.inference.sampling.coalitions import prior_for
 from eranos.mediator.admission import (
     FORMER_PRIORS,
@@ -185,16 +185,16 @@ def concluded(
         encoding = Encoding.of(study)
     pot = None if pot is None else cents_in(pot) / 100
     seed = (secrets.token_bytes(32) if rng is None else np.random.default_rng(rng).bytes(32)).hex()
-    linearizer = linearizer_for(encoding, releases, model)
+    decoder = decoder_for(encoding, releases, model)
     rows, warnings = (
-        (None, []) if validation is None else read_validation(encoding, validation, linearizer)
+        (None, []) if validation is None else read_validation(encoding, validation, decoder)
     )
     warn([*warnings, *unmet_trust(study.rewards, [*by_party(releases), *(carried.left_out or ())])])
     if utility_of(study.rewards).validated and not rows:
         warn([say("no-validation").text])
     warn([*unused_discrepancies(study, releases), *unheard(study.rewards, by_party(releases))])
     appraisal = appraise(
-        encoding, releases, model, linearizer=linearizer, validation=rows, progress=progress,
+        encoding, releases, model, decoder=decoder, validation=rows, progress=progress,
         history=history,
     )  # fmt: skip
     check_copies(encoding, appraisal.sites)
@@ -224,8 +224,8 @@ def _topped_up(
     # The rewards stay, and so do the defaults and the format that they were drawn under.
     study = spelled_out(as_released(encoding.study, releases), dict(previous.study.rewards))
     encoding = Encoding.of(in_format_1(study) if previous.study.format == 1 else study)
-    linearizer = linearizer_for(encoding, releases, model)
-    rows = None if validation is None else read_validation(encoding, validation, linearizer)[0]
+    decoder = decoder_for(encoding, releases, model)
+    rows = None if validation is None else read_validation(encoding, validation, decoder)[0]
     prior = prior_for(encoding, model).fingerprint if callable(model) else None
     asked = inputs_hash(encoding.study, releases, summary, rows)
     if (asked, prior) != (inputs_of(previous), summary.own_prior):
@@ -248,7 +248,7 @@ def _topped_up(
         history = History.stated(summary.parties)
         tiers = compared(appraise(encoding, releases, model, validation=rows, history=history))
     kept = replace(previous, study=encoding.study)  # its members may have changed
-    return kept._restated(cents_in(pot or 0) / 100, carried, tiers, linearizer)
+    return kept._restated(cents_in(pot or 0) / 100, carried, tiers, decoder)
 
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:

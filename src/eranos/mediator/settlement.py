@@ -18,6 +18,7 @@ from eranos.games.values import SettlementDetails
 from eranos.inference.coefficients import Coefficients, joint_coefficients, replaced_coefficients
 from eranos.inference.cohorts import READERS
 from eranos.inference.described.results import SurvivalCurves, TableOne
+from eranos.inference.readers.reader import Decoder
 from eranos.mediator import folder as stored
 from eranos.mediator.admission import by_party, disclosed, seed_of
 from eranos.mediator.books import FIRST_ROUND, Carried
@@ -63,8 +64,6 @@ from eranos.study.terms import Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from eranos.inference.readers.dp_sgd import Linearizer
 
 CONDUCT = {"punctuality": ".0%", "availability": ".0%", "bytes_sent": ",", "conduct": ".3f"}
 
@@ -300,12 +299,12 @@ class Settlement(Result):
         pot: float | None,
         carried: Carried,
         tiers: tuple[Tier, ...] | None,
-        linearizer: "Linearizer | None" = None,
+        decoder: Decoder | None = None,
     ) -> "Settlement":
         """With other money. The values, the rewards and the table stay, whatever made them."""
         reading = reading_of(
             Encoding.of(self.study), self.releases, self._network,
-            linearizer=self._appraisal.linearizer if self._appraisal else linearizer,
+            decoder=self._appraisal.decoder if self._appraisal else decoder,
             history=History.stated(self._summary.parties), evidence=stored.kept_evidence(self),
         )  # fmt: skip
         made, summary = restated(

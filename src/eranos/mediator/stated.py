@@ -123,5 +123,5 @@ def _as_stated(
     return _Stated(
         encoding, reading.cohorts, utility, fits, utility.share_game, utility.reward_game, values,
         numbers("alone"), summary.total, floors, summary.full, rational, stable, Rules(),
-        reading.linearizer, history, factors, sites=reading.sites, summary=summary,
+        reading.decoder, history, factors, sites=reading.sites, summary=summary,
     )  # fmt: skip

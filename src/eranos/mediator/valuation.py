@@ -22,7 +22,8 @@ from eranos.games.semivalues import VALUATIONS, valued_by
 from eranos.games.values import SettlementDetails
 from eranos.inference.cohorts import Cohort, PartyEvidence, by_kind, cohorts_of, non_empty
 from eranos.inference.families.table import family_of
-from eranos.inference.readers.update import linearizer_for
+from eranos.inference.readers.reader import Decoder
+from eranos.inference.readers.update import decoder_for
 from eranos.inference.sampling.coalitions import Fits, prior_for
 from eranos.mediator.admission import by_party, evidence_of, seed_of
 from eranos.mediator.flags import beyond_doubt, flags
@@ -38,13 +39,14 @@ from eranos.rewards.targets import blocking_coalitions, largest_rho, targets
 from eranos.rewards.utilities import Surprise, Utility, check_rules, utility_of
 from eranos.study.cell_warnings import cell_warnings, scale_warnings
 from eranos.study.encoding import Encoding
+from eranos.study.kinds import is_network
 from eranos.study.rewards import CORES, Rewards
 from eranos.study.rows import RowReader, Rows, gathered
 from eranos.tables.source import Table
 from eranos.utilities.bayesian import agreement, information_gain, predictive_gain, surprise
 
 if TYPE_CHECKING:
-    from eranos.inference.readers.dp_sgd import Linearizer
+    from eranos.rewards.distillation import Distilled
 
 # These share out exactly what all the releases are worth together.
 EFFICIENT = ("shapley", *CORES)
@@ -114,16 +116,16 @@ def snapped(nats: Floats) -> Floats:
 
 
 def read_validation(
-    encoding: Encoding, given: Any, linearizer: "Linearizer | None"
+    encoding: Encoding, given: Any, decoder: Decoder | None
 ) -> tuple[Validation, list[str]]:
     """With what there is to say about the rows."""
     if isinstance(given, Validation) and len(given.shift) == encoding.study.size:
         return given, []
     if encoding.kind.on_basis:
         raise InputError("Rows need the study's basis. Give validation=probes.validation(rows).")
-    if not (linearizer and encoding.study.model.module):
+    if not (decoder and encoding.study.model.module):
         rows, warnings = validation_rows(encoding, given)
-        return validation_of(rows, encoding, linearizer), warnings
+        return validation_of(rows, encoding, decoder), warnings
     import pandas as pd
 
     if not (isinstance(given, tuple) and len(given) == 2 and len(given[0]) == len(given[1])):
@@ -133,8 +135,8 @@ def read_validation(
     rows, warnings = validation_rows(encoding, targets)
     if len(rows) < len(targets):
         raise InputError("Some validation targets are missing or unknown. Remove those rows.")
-    x = linearizer.network._like_probes(inputs)
-    return validation_of(rows, encoding, linearizer, x), warnings
+    x = decoder.network._like_probes(inputs)
+    return validation_of(rows, encoding, decoder, x), warnings
 
 
 def validation_rows(encoding: Encoding, table: Table) -> tuple[Rows, list[str]]:
@@ -148,12 +150,12 @@ def validation_rows(encoding: Encoding, table: Table) -> tuple[Rows, list[str]]:
 
 
 def validation_of(
-    rows: Rows, encoding: Encoding, linearizer: "Linearizer | None", x: Any = None
+    rows: Rows, encoding: Encoding, decoder: Decoder | None, x: Any = None
 ) -> Validation:
     """The rows have a random effect of their own, as a party's do."""
-    if linearizer and encoding.kind.has_weights:
-        x = linearizer.network._like_probes(rows.x.T) if x is None else x
-        evidence = linearizer.labeled_evidence(x, rows.y)
+    if decoder and encoding.kind.has_weights:
+        x = decoder.network._like_probes(rows.x.T) if x is None else x
+        evidence = decoder.labeled_evidence(x, rows.y)
     else:
         evidence = through_offset(family_of(encoding).evidence_of_rows(rows), encoding.offset)
     return Validation(
@@ -187,7 +189,7 @@ class Appraisal:
     """Arrays follow `values.players`. They are sorted, so the releases' order changes nothing.
 
     `fits` is there under importance sampling and NUTS, and then takes the place of `evidence`.
-    `linearizer` is there if any release is a DP-SGD update.
+    `decoder` is there if any release is a DP-SGD update.
 
     `values`, `alone` and `total` are in the units of `game`. Rewards' values run from `floors` to
     `full`, in nats. Those come from `reward_game`, the same game unless it is `scored`.
@@ -209,7 +211,7 @@ class Appraisal:
     rational_rho: float
     stable_rho: float
     rules: Rules
-    linearizer: "Linearizer | None" = None
+    decoder: Decoder | None = None
     history: History = NO_HISTORY
     factors: Mapping[str, float] = field(default_factory=dict)
     sites: Sites = field(kw_only=True)
@@ -325,6 +327,25 @@ class Appraisal:
         with_mean = self.utility.with_mean
         return FullModel(self.encoding, self.counted, self.evidence, self.fits, with_mean)
 
+    @cached_property
+    def distilled(self) -> "Distilled | None":
+        """The full model, if it is a network."""
+        if not is_network(self.encoding.study):
+            return None
+        from eranos.inference.readers.responses import Responses
+        from eranos.rewards.distillation import Distilled
+
+        assert isinstance(self.decoder, Responses)
+        return Distilled.of(self.full_model, self.decoder)
+
+    @property
+    def estimate(self) -> Floats:
+        """The full model's coefficients, or all its trained weights."""
+        if self.distilled:
+            return self.distilled.weights
+        mean = self.grand_posterior.mean
+        return mean + self.decoder.network._start if self.decoder else mean
+
     @property
     def whole(self) -> Evidence:
         return combined(self.evidence.values(), self.encoding.study.size)
@@ -346,7 +367,7 @@ class Reading:
     cohorts: Mapping[str, Mapping[str, Cohort]]
     counted: Mapping[str, Sequence[Cohort]]
     read: Mapping[str, PartyEvidence]
-    linearizer: "Linearizer | None"
+    decoder: Decoder | None
 
 
 def reading_of(
@@ -354,7 +375,7 @@ def reading_of(
     releases: Sequence[Release],
     model: object = None,
     *,
-    linearizer: "Linearizer | None" = None,
+    decoder: Decoder | None = None,
     history: History = NO_HISTORY,
     evidence: ByParty | None = None,
     progress: bool = False,
@@ -369,17 +390,17 @@ def reading_of(
     }
     cohorts = pooled(sites, encoding.study.rewards)
     counted = {name: non_empty(some.values(), encoding) for name, some in cohorts.items()}
-    linearizer = linearizer or linearizer_for(encoding, releases, model)
-    parties = tracked(
-        list(counted.items()), "Reading updates", progress=progress and bool(linearizer)
-    )
+    decoder = decoder or decoder_for(encoding, releases, model)
+    if decoder:
+        decoder = decoder.among(run for own in counted.values() for c in own for run in c.runs)
+    parties = tracked(list(counted.items()), "Reading updates", progress=progress and bool(decoder))
     read = {
         name: PartyEvidence(*evidence[name])
         if evidence
-        else evidence_of(name, some, encoding, linearizer)
+        else evidence_of(name, some, encoding, decoder)
         for name, some in parties
     }
-    return Reading(encoding, sites, cohorts, counted, read, linearizer)
+    return Reading(encoding, sites, cohorts, counted, read, decoder)
 
 
 def appraise(
@@ -388,17 +409,17 @@ def appraise(
     model: object = None,
     *,
     rules: Rules = _OF_THE_STUDY,
-    linearizer: "Linearizer | None" = None,
+    decoder: Decoder | None = None,
     validation: Validation | None = None,
     history: History = NO_HISTORY,
     evidence: ByParty | None = None,
     progress: bool = False,
 ) -> Appraisal:
-    """`linearizer` spares a caller with many appraisals from building the network for each."""
+    """`decoder` spares a caller with many appraisals from building the network for each."""
     check_rules(encoding.study)
     terms, inference = encoding.study.rewards, encoding.study.model.inference
     reading = reading_of(
-        encoding, releases, model, linearizer=linearizer, history=history, evidence=evidence,
+        encoding, releases, model, decoder=decoder, history=history, evidence=evidence,
         progress=progress,
     )  # fmt: skip
     cohorts, counted, read = reading.cohorts, reading.counted, reading.read
@@ -423,7 +444,7 @@ def appraise(
     alone, floors = (padded(replace(values, values=own), names).values for own in (alone, floors))
     return Appraisal(
         encoding, cohorts, utility, fits, game, reward_game, padded(values, names), alone, total,
-        floors, full, rational, stable, rules, reading.linearizer, history, factors,
+        floors, full, rational, stable, rules, reading.decoder, history, factors,
         sites=reading.sites,
     )  # fmt: skip
 

@@ -110,7 +110,7 @@ def _revalued(appraisal: Appraisal, sites: Sites) -> Values:
     encoding, terms = appraisal.encoding, appraisal.encoding.study.rewards
     counted = {n: non_empty(own.values(), encoding) for n, own in pooled(sites, terms).items()}
     evidence = {
-        name: read_party(some, encoding, appraisal.linearizer) for name, some in counted.items()
+        name: read_party(some, encoding, appraisal.decoder) for name, some in counted.items()
     }
     utility = replace(appraisal.utility, read=evidence, players=playing(counted, terms))
     game = share_game(utility, appraisal.rules)

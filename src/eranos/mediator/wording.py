@@ -20,6 +20,7 @@ from eranos.messages.statement import Account, Diagnostics, Flag, Statement, Sum
 from eranos.rewards.shares import unmet
 from eranos.rewards.targets import graded
 from eranos.study.kinds import kind_of
+from eranos.study.records import network_draws
 from eranos.study.terms import Study
 
 
@@ -59,7 +60,10 @@ def summary(
         yield say("nobody-earns")
     worth = {"reward_value": own.reward_value, "full": appraisal.full}
     yield say("reward", **worth, use=_use(study))
-    yield say("reward-worth", **worth, draws=terms.draws, rho=appraisal.rho)
+    draws = terms.draws
+    if study.model.module and appraisal.decoder:
+        draws = network_draws(draws, len(appraisal.decoder.network._start))
+    yield say("reward-worth", **worth, draws=draws, rho=appraisal.rho)
     if min(own.least_reward, own.reward_value, appraisal.full) > 0 and len(appraisal.evidence) > 1:
         yield say("reward-alone", least=own.least_reward, full=appraisal.full)
     if pot is not None:
@@ -361,10 +365,10 @@ def _terms(appraisal: Appraisal, interim: Sentence | None) -> Iterator[Sentence]
     if fits and fits.prior.fingerprint:
         yield say("own-prior")
     yield from scoring(appraisal)
-    if appraisal.linearizer:
+    if appraisal.decoder:
         checked = study.rewards.corroborates
         yield say("updates-checked") if checked else say("updates", scored=appraisal.scored)
-    if appraisal.linearizer and study.model.training.rounds > 1:
+    if appraisal.decoder and study.model.training.rounds > 1:
         yield say("averaging")
     if interim:
         yield interim

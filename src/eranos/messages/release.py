@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from eranos.arrays import Floats
 from eranos.errors import InputError
@@ -88,6 +88,28 @@ class Statistics(Record):
         return self
 
 
+class Head(Record):
+    """The weights from `first` to `last` are the last layer's, and had a rate of their own."""
+
+    first: Annotated[StrictInt, Field(ge=0)]
+    last: Annotated[StrictInt, Field(ge=0)]
+    learning_rate: LearningRate
+
+    @property
+    def weights(self) -> slice:
+        return slice(self.first, self.last + 1)
+
+
+class Tally(Record):
+    """Noised counts of sampled rows, by their outcome and by the score of the last mean weights.
+
+    They took the place of the gradient in so many of the run's `steps`.
+    """
+
+    steps: Count
+    counts: Matrix
+
+
 class Update(Record):
     """A run of DP-SGD. The study has its rate and clip.
 
@@ -108,12 +130,24 @@ class Update(Record):
     path: Weights
     optimizer: Annotated[Optimizer | None, WHERE_USED] = None
     learning_rate: Annotated[LearningRate | None, WHERE_USED] = None
+    head: Annotated[Head | None, WHERE_USED] = None
+    tally: Annotated[Tally | None, WHERE_USED] = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.optimizer is None) != (self.learning_rate is None):
             raise ValueError("must have an optimizer and a learning rate together, or neither")
+        if (head := self.head) and not (
+            self.optimizer == "adam" and head.first <= head.last < self.path.shape[1]
+        ):
+            raise ValueError("has a head, which goes with Adam and must lie among its weights")
+        if self.trained_steps < 1:
+            raise ValueError("has a tally that leaves no step for training")
         return self
+
+    @property
+    def trained_steps(self) -> int:
+        return self.steps - (self.tally.steps if self.tally else 0)
 
     @property
     def checkpoints(self) -> Floats:

@@ -7,11 +7,11 @@ from pydantic import Field, StrictBool, field_serializer, model_validator
 
 from eranos.errors import InputError
 from eranos.files import PathLike
-from eranos.messages.base import WHERE_USED, Hash, Matrix, Message, PrivacyLabel
+from eranos.messages.base import WHERE_USED, Hash, Message, PrivacyLabel, Weights
 from eranos.messages.estimates import Allowance
 from eranos.study.defaults import spelled_out
 from eranos.study.kinds import draw_size
-from eranos.study.records import Name, Positive
+from eranos.study.records import Name, Positive, network_draws
 from eranos.study.terms import Study
 
 FILE_NAME = "reward"
@@ -22,7 +22,7 @@ _BARE = "kind format privacy party encoding_hash study draws noise_variances ref
 class Reward(Message):
     """Posterior draws of the shared coefficients, one to a row, and the study that encodes them.
 
-    For a network, a draw is all its trainable weights.
+    For a network, a draw is all its trainable weights, and a large one has fewer draws.
 
     The full and mcmc tiers draw `noise_variances` with them. The `allowance` widens the intervals
     of its coefficients. `refined` says whether every party's part of a logistic regression had its
@@ -33,13 +33,14 @@ class Reward(Message):
 
     # Its most numbers take 290 MB as they are written, and 390 MB once a tool has indented them.
     _largest = 400 * 10**6
+    _has_base64 = True
 
     kind: Literal["reward"]
     privacy: PrivacyLabel
     party: Name
     encoding_hash: Hash
     study: Study
-    draws: Matrix
+    draws: Weights
     noise_variances: Annotated[tuple[Positive, ...] | None, WHERE_USED] = None
     allowance: Annotated[Allowance | None, WHERE_USED] = None
     refined: Annotated[StrictBool | None, WHERE_USED] = None
@@ -52,8 +53,8 @@ class Reward(Message):
         if self.encoding_hash != self.study.encoding_hash:
             raise ValueError("holds a study that was edited or reordered")
         size = self.draws.shape[1] if self.study.model.module else draw_size(self.study)
-        if self.draws.shape != (self.study.rewards.draws, size):
-            raise ValueError(f"must hold {self.study.rewards.draws} draws of {size} coefficients")
+        if self.draws.shape != (count := network_draws(self.study.rewards.draws, size), size):
+            raise ValueError(f"must hold {count} draws of {size} coefficients")
         if self.noise_variances is not None and len(self.noise_variances) != len(self.draws):
             raise ValueError("must hold one noise variance for each draw")
         return self

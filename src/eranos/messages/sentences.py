@@ -273,7 +273,7 @@ SENTENCES: dict[str, _Wording] = {
     ),
     "updates": lambda scored: (
         "Some releases are DP-SGD updates, whose value is approximate."
-        + ("" if scored else " Under this utility a faked update is paid like an honest one.")
+        + ("" if scored else " Under this utility a faked update can be paid in full.")
     ),
     "updates-checked": (
         "Some releases are DP-SGD updates, whose value is approximate. A faked one is paid less "

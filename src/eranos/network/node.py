@@ -20,7 +20,7 @@ from eranos.errors import InputError
 from eranos.files import PathLike, explained, read_bytes
 from eranos.games.money import Amount, cents_in
 from eranos.inference.cohorts import any_trained, cohorts_of, non_empty
-from eranos.inference.readers.update import linearizer_for
+from eranos.inference.readers.update import decoder_for
 from eranos.mediator.admission import (
     admit,
     awaits_refining,
@@ -470,7 +470,7 @@ class _Settler:
         check_release(encoding, release, amended=self.amended)
         cohorts = non_empty(cohorts_of([release], encoding).values(), encoding)
         if any_trained([release]):
-            linearizer_for(encoding, [release], self.model)
+            decoder_for(encoding, [release], self.model)
         else:
             evidence_of(release.party, cohorts, encoding, None)
 

@@ -13,7 +13,8 @@ import torch
 
 from eranos.arrays import Ints
 from eranos.errors import InputError
-from eranos.inference.gradients import row_gradients
+from eranos.inference.calibration import SCORES, tallied
+from eranos.inference.gradients import outputs_of, row_gradients
 from eranos.study.terms import Study
 
 # Gradients are clipped this much inside the bound, for the rounding of float32 sums.
@@ -47,7 +48,7 @@ class Clipper:
 
     def summed(self, rows: Ints) -> Any:
         """From some whole units' rows to the sum of each unit's clipped mean gradient."""
-        units, size = self.units, sum(parameter.numel() for parameter in self.module.trained)
+        units, size = self.units, sum(map(math.prod, self._shapes))
         total = torch.zeros(size, dtype=torch.float64, device=self.home)
         waiting = _pieces(rows, units, self.most)
         while waiting:
@@ -84,6 +85,10 @@ class Clipper:
                 "Free some memory, or use another device."
             ) from error
 
+    @property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [parameter.shape for parameter in self.module.trained]
+
     def _gradients(self, x: Any, y: Any) -> list[Any]:
         device = self.module.trained[0].device
         return row_gradients(
@@ -95,7 +100,7 @@ class Clipper:
             gradients = self._gradients(self.x[rows], self.y[rows])
             return _by_person(gradients, self.units[rows]) if self.study.privacy.unit else gradients
         # One person's rows may not fit at once, and are still clipped as one.
-        means = [parameter.new_zeros(1, *parameter.shape) for parameter in self.module.trained]
+        means = [self.module.trained[0].new_zeros(1, *shape) for shape in self._shapes]
         for some in np.array_split(rows, math.ceil(len(rows) / self.most)):
             for mean, gradient in zip(
                 means, self._gradients(self.x[some], self.y[some]), strict=True
@@ -110,6 +115,20 @@ class Clipper:
             norms = _norms([gradient.nan_to_num_(0, 0, 0) for gradient in gradients])
         factors = (_MARGIN * self.study.model.training.clip / (norms + 1e-6)).clamp(max=1.0)
         return torch.cat([factors.to(one.dtype) @ one.reshape(len(one), -1) for one in gradients])
+
+
+class Tallier(Clipper):
+    """A row's place in the tally stands for its gradient, and is bounded and summed in that way."""
+
+    @property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [(2, len(SCORES))]
+
+    def _gradients(self, x: Any, y: Any) -> list[Any]:
+        like = self.module.trained[0]
+        with torch.no_grad():
+            outputs = outputs_of(self.module, x.to(like.device)).cpu().double().numpy()
+        return [self.study.model.training.clip * like.new_tensor(tallied(outputs, y.numpy()))]
 
 
 def losses(study: Study, outputs: Any, y: Any) -> Any:

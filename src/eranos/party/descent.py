@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from eranos.arrays import Floats
-from eranos.study.optimizers import ADAM_DECAYS, Optimizer
+from eranos.inference.learning_rate import Rates
+from eranos.study.optimizers import Optimizer, adam_decays
 from eranos.study.records import MOST_WEIGHTS
 from eranos.study.terms import Study
 
@@ -23,14 +24,16 @@ class Descent:
     """Moves `weights` in place through one round of so many `steps`. Adam starts afresh in each."""
 
     def __init__(
-        self, study: Study, weights: Any, steps: int, optimizer: Optimizer, rate: float,
+        self, study: Study, weights: Any, steps: int, optimizer: Optimizer, rates: Rates,
         divisor: float,
     ) -> None:  # fmt: skip
         training = study.model.training
-        self._weights, self._size, self._clip = weights, rate / divisor, training.clip
+        self._weights, self._size, self._clip = weights, rates.body / divisor, training.clip
         self._adam = None
         if optimizer == "adam":
-            self._adam = torch.optim.Adam([weights], rate, ADAM_DECAYS, fused=True)
+            self._parts = rates.parts(len(weights))
+            groups = [{"params": weights[part], "lr": rate} for part, rate in self._parts]
+            self._adam = torch.optim.Adam(groups, betas=adam_decays(steps), fused=True)
         # The checkpoint that the weights count in, at the start and after each step. -1 is none.
         self._brief = optimizer == "adam" or len(weights) > MOST_WEIGHTS
         if self._brief:
@@ -47,7 +50,8 @@ class Descent:
         """`gradient` is a batch's noised sum."""
         if self._adam:
             # Adam takes no notice of its scale, but for a guard against dividing by zero.
-            self._weights.grad = gradient / self._clip
+            for (part, _), group in zip(self._parts, self._adam.param_groups, strict=True):
+                group["params"][0].grad = gradient[part] / self._clip
             self._adam.step()
         else:
             self._weights -= self._size * gradient

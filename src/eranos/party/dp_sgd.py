@@ -19,11 +19,11 @@ from eranos.inference.gradients import (
     per_row,
 )
 from eranos.inference.inputs import finite_rows
-from eranos.inference.learning_rate import automatic_rate
+from eranos.inference.learning_rate import Rates, automatic_rates
 from eranos.inference.network import Network
-from eranos.messages.release import Release, Update, start_hash
+from eranos.messages.release import Release, Tally, Update, start_hash
 from eranos.party.charging import prepared
-from eranos.party.clipping import Clipper
+from eranos.party.clipping import Clipper, Tallier
 from eranos.party.datasets import inputs_and_table
 from eranos.party.descent import Descent
 from eranos.party.frames import as_table
@@ -38,7 +38,7 @@ from eranos.privacy.slips import Prepared
 from eranos.privacy.tensor_noise import drawn_ahead, noised
 from eranos.study.encoding import Encoding
 from eranos.study.kinds import is_network
-from eranos.study.optimizers import optimizer_of, sgd_rate
+from eranos.study.optimizers import optimizer_of, sgd_rate, tally_steps
 from eranos.study.rows import Rows
 from eranos.study.terms import Study
 
@@ -93,10 +93,14 @@ def trained(
     *,
     start: Floats | None = None,
     earlier: Update | None = None,
+    last: bool = True,
     device: str | None = None,
     show: Callable[[int, int], None] = lambda done, total: None,
 ) -> Update:
-    """Run the steps of `event`. A later round reuses the count that the `earlier` one paid for."""
+    """Run the steps of `event`. A later round reuses the count that the `earlier` one paid for.
+
+    In the `last` round, a few of the steps release a tally in place of a gradient.
+    """
     training, start = study.model.training, network._start if start is None else start
     count_multiplier = earlier.count_multiplier if earlier else event.count_multiplier or 0.0
     if earlier:
@@ -106,10 +110,7 @@ def trained(
         count = float(noised_exactly(exact, 1, count_multiplier, sampler_of(entropy))[0])
     divisor = divisor_for(event.rate, count, count_multiplier)
     optimizer, device = optimizer_of(study), checked_device(device)
-    rate = sgd_rate(study)
-    if optimizer == "adam":
-        known = earlier.learning_rate if earlier and earlier.optimizer == optimizer else None
-        rate = training.learning_rate or known or automatic_rate(network, training.steps, device)
+    rates = _rates(study, network, earlier)
     # With known draws in a random layer, one more row would give every later row other ones.
     with (
         per_row(network._module, device) as module,
@@ -118,13 +119,26 @@ def trained(
     ):
         clipper = clipper_for(study, network, module, examples)
         weights = torch.tensor(start, dtype=torch.float64, device=clipper.home)
-        descent = Descent(study, weights, event.steps, optimizer, rate, divisor)
-        for step in range(event.steps):
-            load_weights(module, weights)
+        learning = event.steps - (tally_steps(study, event.steps) if last else 0)
+        descent = Descent(study, weights, learning, optimizer, rates, divisor)
+
+        def released(summer: Clipper, step: int) -> Any:
             # An empty batch is a step like any other.
             rows = np.flatnonzero(poisson(examples.count, event.rate, entropy)[examples.units])
-            descent.step(noised(clipper.summed(rows), training.clip, event.multiplier, noise))
+            total = noised(summer.summed(rows), training.clip, event.multiplier, noise)
             show(step + 1, event.steps)
+            return total
+
+        for step in range(learning):
+            load_weights(module, weights)
+            descent.step(released(clipper, step))
+        path, tally = descent.path(start), None
+        if learning < event.steps:
+            load_weights(module, path[-2])
+            tallier = clipper_for(study, network, module, examples, Tallier)
+            counts = sum(released(tallier, step) for step in range(learning, event.steps))
+            counts = np.asarray(torch.as_tensor(counts).cpu()).reshape(2, -1) / training.clip
+            tally = Tally(steps=event.steps - learning, counts=counts)
     return Update(
         multiplier=event.multiplier,
         steps=event.steps,
@@ -133,16 +147,29 @@ def trained(
         counted=earlier is None,
         noisy_count=count,
         divisor=divisor,
-        path=descent.path(start),
+        path=path,
         optimizer=optimizer if is_network(study) else None,
-        learning_rate=rate if is_network(study) else None,
+        learning_rate=rates.body if is_network(study) else None,
+        head=rates.head,
+        tally=tally,
     )
 
 
-def clipper_for(study: Study, network: Network, module: Any, examples: Examples) -> Clipper:
+def _rates(study: Study, network: Network, earlier: Update | None) -> Rates:
+    training = study.model.training
+    if optimizer_of(study) == "sgd" or training.learning_rate:
+        return Rates(sgd_rate(study))
+    if earlier and earlier.optimizer == "adam" and earlier.learning_rate:
+        return Rates(earlier.learning_rate, earlier.head)
+    return automatic_rates(network, training.steps, number=study.target.continuous)
+
+
+def clipper_for(
+    study: Study, network: Network, module: Any, examples: Examples, kind: type[Clipper] = Clipper
+) -> Clipper:
     """`module` is the network's, from `per_row`."""
     most = network._footprint.rows_at_once(module.zero.device)
-    return Clipper(study, module, network._probes[:1], most, examples.x, examples.y, examples.units)
+    return kind(study, module, network._probes[:1], most, examples.x, examples.y, examples.units)
 
 
 def events_for(study: Study, epsilon: float | None, rounds: int = 1) -> Sequence[Event]:
@@ -185,12 +212,14 @@ class Run:
     ) -> Prepared:
         """Nothing of the run is kept or shown until its charge is committed with it."""
         study, request = self.encoding.study, self.request
+        training = study.model.training
+        last = self.event.steps == training.steps or request.round == training.rounds
 
         def draft() -> Release:
             with meter(f"Training at epsilon {request.epsilon:.3g}", progress=progress) as show:
                 update = trained(
                     study, self.network, examples, self.event, os.urandom,
-                    start=start, earlier=earlier, device=device, show=show,
+                    start=start, earlier=earlier, last=last, device=device, show=show,
                 )  # fmt: skip
             return labeled(
                 study, update, privacy="dp", party=request.party, epsilon=request.epsilon,

@@ -10,7 +10,10 @@ import numpy as np
 from eranos.arrays import Floats
 from eranos.inference.families.table import family_of
 from eranos.inference.personalization import Model
+from eranos.inference.readers.reader import Decoder
+from eranos.inference.readers.update import decoder_of
 from eranos.inference.sampling.diagnostics import troubles
+from eranos.mediator.averaging import updates_of
 from eranos.mediator.settlement import paid_out
 from eranos.mediator.tabling import appraised_table
 from eranos.mediator.valuation import Appraisal, appraise, validation_of
@@ -32,7 +35,6 @@ from eranos.study.terms import Study
 
 if TYPE_CHECKING:
     from eranos.inference.network import Network
-    from eranos.inference.readers.dp_sgd import Linearizer
 
 # The streams of one repeat. Each party's noise follows, then its misbehavior, and then validation.
 _SPLITTING, _DRAWING, _PARTIES = range(3)
@@ -96,25 +98,9 @@ class Experiment:
         encoding = Encoding.of(setting.study)
         return [Trial(self, n, encoding).appraised(setting, encoding)[0] for n in numbers]
 
-    def reader(self, encoding: Encoding) -> "Linearizer | None":
+    def reader(self, encoding: Encoding) -> Decoder | None:
         """One that has read no update. It depends on how the study trains."""
-        if self.network is None:
-            return None
-        from eranos.inference.readers.dp_sgd import Linearizer
-
-        if (training := encoding.study.model.training) not in self._readers:
-            self._readers[training] = Linearizer(encoding, self.network)
-        return self._readers[training].anew()
-
-    @cached_property
-    def _readers(self) -> dict[Training, "Linearizer"]:
-        return {}
-
-
-def full_weights(appraisal: Appraisal) -> Floats:
-    """Of the model from all the releases."""
-    mean = appraisal.grand_posterior.mean
-    return appraisal.linearizer.weights(mean) if appraisal.linearizer else mean
+        return None if self.network is None else decoder_of(encoding, self.network)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +108,7 @@ class Released:
     """The releases of one repeat under some settings, and what the mediator reads them with."""
 
     releases: list[Release]
-    reader: "Linearizer | None"
+    reader: Decoder | None
     validation: Validation | None
 
 
@@ -166,7 +152,7 @@ class Trial:
             )
             if encoding.kind.has_weights:
                 accounts[-1] |= self._scores(name, setting, encoding, reward, rewarded)
-        shared = family.scores(self._learner.at(full_weights(appraisal)), self._test)
+        shared = family.scores(self._learner.at(appraisal.estimate), self._test)
         checks = {check.name: check.status for check in settlement._summary.checks}
         unconverged = bool(appraisal.fits and troubles(appraisal.fits.diagnostics()))
         level, key = self.experiment.level, setting.tabling
@@ -192,7 +178,7 @@ class Trial:
             made.releases,
             self.experiment.model,
             rules=setting.rules,
-            linearizer=made.reader,
+            decoder=made.reader,
             validation=made.validation,
         ), made.releases
 
@@ -217,7 +203,7 @@ class Trial:
         releases = self._released[setting.releasing].releases
         if setting.behaviors[name] != HONEST or setting.training.rounds > 1:
             releases = self._releases(replace(setting, behaviors={name: HONEST}), encoding)
-        changes = [one.update.change for one in releases if one.update and one.party == name]
+        changes = [one.change for one in updates_of(one for one in releases if one.party == name)]
         return np.asarray(self._learner.start + np.sum(changes, axis=0))
 
     def _comparison(
@@ -254,7 +240,7 @@ class Trial:
         )  # fmt: skip
         return list(made.releases)
 
-    def _validation(self, encoding: Encoding, reader: "Linearizer | None") -> Validation | None:
+    def _validation(self, encoding: Encoding, reader: Decoder | None) -> Validation | None:
         if isinstance(rows := self.experiment.validation, int):
             rng = self._stream(_PARTIES + 2 * len(self._splits))
             rows = self._test.where(rng.permutation(len(self._test)) < rows)

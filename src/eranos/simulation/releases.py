@@ -153,6 +153,7 @@ def simulated_updates(
             event=events[index],
             entropy=entropy,
             start=start,
+            last=index + 1 == rounds,
             device=device,
         )
         # The true first update, since a lie about its count must not grow with each round.

@@ -150,6 +150,11 @@ def check_nesting(subject: str, terms: object) -> None:
     raise too_deep(subject)
 
 
+def network_draws(draws: int, weights: int) -> int:
+    """A study does not know the size of a module, so its reward has as many `draws` as fit."""
+    return min(draws, max(MOST_DRAWN // max(weights, 1), 2))
+
+
 def drawn_problem(draws: int, size: int) -> str | None:
     """Why a reward would be too large, as the end of a sentence."""
     if draws * size <= MOST_DRAWN:

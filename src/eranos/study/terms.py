@@ -15,7 +15,7 @@ from eranos.study.consistency import check_study
 from eranos.study.defaults import defaults, filled, left_open
 from eranos.study.describe import Describe, check_description
 from eranos.study.hashes import amendable_terms, as_formerly, encoding_terms, in_format_1
-from eranos.study.kinds import default_rounds, kind_of, weight_count, widths
+from eranos.study.kinds import default_rounds, is_network, kind_of, weight_count, widths
 from eranos.study.model import Meeting, Model, PublicKey
 from eranos.study.records import (
     LARGEST_STUDY,
@@ -35,6 +35,7 @@ from eranos.study.rewards import CONDUCT_KEYS, Rewards, check_corroboration
 
 FORMAT = 2
 MOST_ROWS = 10_000
+_MOST_VALUED = 96
 
 
 class Privacy(Record):
@@ -128,10 +129,9 @@ class Study(Record):
         """How many coefficients the model has. For a network, how many directions are valued."""
         if self.model.probes and self.model.probes.size:
             return self.outputs * self.model.probes.size
-        if not kind_of(self).has_weights:
-            return self.outputs * widths(self)[0]
-        rank = self.model.training.rank
-        return rank if self.model.module else min(rank, weight_count(self))
+        if is_network(self):
+            return min(self.model.training.rank, _MOST_VALUED)
+        return weight_count(self) if kind_of(self).has_weights else self.outputs * widths(self)[0]
 
     @classmethod
     def from_dict(cls, terms: Mapping[str, Any]) -> "Study":

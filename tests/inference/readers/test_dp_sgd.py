@@ -40,7 +40,7 @@ def test_on_digits_value_follows_rows_and_the_posterior_learns():
     made = updates(encoding, parties, 3, np.random.default_rng(0), network)
     appraisal = appraise(encoding, made.releases, network)
     assert (np.diff(appraisal.values.values) > 0).all()
-    weights = made.weights[0], appraisal.linearizer.weights(appraisal.grand_posterior.mean)
+    weights = made.weights[0], appraisal.estimate
     family = family_of(encoding)
     start, learned = (family.scores(family.at(w), test)["accuracy"] for w in weights)
     assert start < 0.8 < learned

@@ -9,7 +9,7 @@ import pytest
 from eranos import Release, Settlement
 from eranos.inference.cohorts import READERS, Cohort, cohorts_of, non_empty, read_party
 from eranos.inference.readers.reader import FLAG_LEVEL
-from eranos.inference.readers.update import linearizer_for
+from eranos.inference.readers.update import decoder_for
 from eranos.mediator.copies import copies
 from eranos.privacy.accounting import composed_epsilon
 from eranos.study.encoding import Encoding
@@ -38,7 +38,7 @@ def case(request):
     stored = Settlement.load(STORED / EXAMPLES[request.param])
     release = next(r for r in stored.releases if r.method == request.param and r.epsilon)
     encoding = Encoding.of(stored.study)
-    network = linearizer_for(encoding, [release], None)
+    network = decoder_for(encoding, [release], None)
     return Case(READERS[request.param], release, encoding, network)
 
 

@@ -6,6 +6,7 @@ do, so each type of target takes its predictions and its loss from that family.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -63,6 +64,7 @@ class Ensemble:
 
 class _Network(Family):
     kind = kinds.NETWORK
+    changes = MappingProxyType({"dp-sgd": 1})
 
     def own_rows(self, blocks: Iterable[Rows]) -> OwnRows:
         """Even a number's rows are kept, since a network has no sums to reduce them to."""

@@ -1,17 +1,15 @@
-"""The Gaussian likelihood of the weights that a DP-SGD update gives.
+"""The Gaussian likelihood of a regression's coefficients that a DP-SGD update gives.
 
 An update gives the run's mean clipped gradient exactly, but for the noise. On any input, that
 gradient's expectation is linear in the true probabilities of each outcome. The probes stand in for
 the party's inputs, and the probabilities are linearized around the party's own posterior.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import softmax
 
 from eranos.arrays import Floats
@@ -23,9 +21,9 @@ from eranos.study.encoding import Encoding
 from eranos.study.optimizers import sgd_rate
 
 _DRAWS = 64
-# How many times to linearize, and how far to move each time. A network's outputs curve in its
-# weights, and longer moves can swing past the answer without settling.
-_PASSES = {"regression": (4, 0.7), "network": (10, 0.4)}
+# How many times to linearize, and how far to move each time. With several classes, longer
+# moves can swing past the answer without settling.
+_PASSES = {"regression": (4, 0.7), "classes": (10, 0.4)}
 # A party's inputs differ from the probes. A regression allows for as much as a sample of so many.
 _LIKE_PROBES = 30
 # A number's outcomes, in units of its scale, and the least variance that so coarse a grid can hold.
@@ -34,31 +32,20 @@ _GRID, _LEAST_VARIANCE = np.linspace(-5, 5, 41), 0.05
 
 @dataclass(frozen=True, eq=False)
 class Linearizer:
-    """The weights are the start plus `basis` times the coefficients that the evidence is about."""
+    """The `Decoder` of a regression. Its evidence is about the weights less their start."""
 
     encoding: Encoding
     network: Network
-    # Reading a network's update takes a second. An entry keeps its updates, and so their ids.
+    # Reading an update takes up to a second. An entry keeps its updates, and so their ids.
     _read: dict[tuple[int, ...], tuple[Sequence[Update], Evidence, Floats]] = field(
         default_factory=dict
     )
 
-    @cached_property
-    def basis(self) -> Floats:
-        """A regression's own coefficients, or the directions that matter most on the probes."""
-        study, start = self.encoding.study, self.network._start
-        if not self.encoding.kind.has_weights:
-            return np.eye(len(start))
-        with per_row(self.network._module) as module:
-            outputs, jacobian = jacobians(module, start, self.network._probes)
-        roots = torch.tensor(self._roots(outputs)).float()
-        # The Fisher matrix is this times its transpose.
-        factor = (roots.mT @ jacobian).flatten(0, 1)
-        directions = _leading(factor, study.size)
-        return np.pad(directions, ((0, 0), (0, study.size - directions.shape[1])))
+    def among(self, runs: Iterable[Sequence[Update]]) -> "Linearizer":
+        return self
 
     def weights(self, coefficients: Floats) -> Floats:
-        return self.network._start + coefficients @ self.basis.T
+        return self.network._start + coefficients
 
     def evidence(
         self, updates: Sequence[Update], redraw: np.random.Generator | None = None
@@ -77,13 +64,13 @@ class Linearizer:
     def labeled_evidence(self, x: Any, y: Floats) -> Evidence:
         """From raw rows, by Gauss-Newton steps to their mode under the study's prior."""
         size, number = self.encoding.study.size, self.encoding.study.target.continuous
-        mean, (passes, damping) = np.zeros(size), _PASSES["network"]
+        mean, (passes, damping) = np.zeros(size), _PASSES["classes"]
         with per_row(self.network._module) as module:
             for _ in range(passes):
                 precision, gradient = np.zeros((size, size)), np.zeros(size)
                 for some in np.array_split(np.arange(len(y)), 1 + len(y) // 256):
                     outputs, whole = jacobians(module, self.weights(mean), x[some])
-                    jacobian, scores = self._projected(whole), self._scores(outputs.shape[1])
+                    jacobian, scores = whole.double().numpy(), self._scores(outputs.shape[1])
                     probabilities = self._probabilities(outputs)
                     seen = y[some, None] / self._variance if number else scores[y[some].astype(int)]
                     gradient += np.einsum("mc,mck->k", seen - probabilities @ scores, jacobian)
@@ -94,21 +81,15 @@ class Linearizer:
                 mean += damping * (mode - mean)
         return Evidence((precision + precision.T) / 2, shift)
 
-    def anew(self) -> "Linearizer":
-        """One with this one's basis, and none of its updates."""
-        fresh = Linearizer(self.encoding, self.network)
-        vars(fresh)["basis"] = self.basis
-        return fresh
-
     def _reading(self, updates: Sequence[Update]) -> tuple[Evidence, Floats]:
         encoding, study = self.encoding, self.encoding.study
         training, size = study.model.training, study.size
-        passes, damping = _PASSES["network" if encoding.kind.has_weights else "regression"]
+        passes, damping = _PASSES["classes" if encoding.kind.has_weights else "regression"]
         noises = np.array(
             [(u.multiplier * training.clip / u.divisor) ** 2 / u.steps for u in updates]
         )
         shares = softmax(-np.log(noises + 1e-300))
-        means = [-(u.change / sgd_rate(study) / u.steps) @ self.basis for u in updates]
+        means = [-u.change / sgd_rate(study) / u.steps for u in updates]
         observed, count = shares @ means, max(updates[0].noisy_count, 1)
         batches = (
             (1 - training.rate) / training.rate * float(shares**2 @ [1 / u.steps for u in updates])
@@ -148,7 +129,7 @@ class Linearizer:
     ) -> tuple[Floats, Floats, Floats]:
         """The mean gradient's expectation, its derivative, and its covariance but for the noise."""
         outputs, whole = jacobians(module, self.weights(mean), self.network._probes)
-        jacobian = self._projected(whole)
+        jacobian = whole.double().numpy()
         count, scores = len(outputs), self._scores(outputs.shape[1])
         probabilities = self._probabilities(outputs + np.tensordot(moves, jacobian, (1, 2)))
         average, flat = probabilities.mean(axis=0), gradients.reshape(-1, len(mean))
@@ -172,9 +153,9 @@ class Linearizer:
         )
 
     def _clipped(self, module: object, weights: Floats) -> Floats:
-        """For each probe and outcome, the gradient as training would clip it, in the basis."""
+        """For each probe and outcome, the gradient as training would clip it."""
         outputs, whole = jacobians(module, weights, self.network._probes)
-        jacobian, lengths = self._projected(whole), (whole @ whole.mT).double().numpy()
+        jacobian, lengths = whole.double().numpy(), (whole @ whole.mT).double().numpy()
         if self.encoding.study.target.continuous:
             pulls = outputs[:, None] - _GRID[:, None]
         else:
@@ -192,13 +173,6 @@ class Linearizer:
         spectrum, axes = np.linalg.eigh(np.einsum("my,myc,myd->mcd", probabilities, apart, apart))
         return np.asarray(axes * np.sqrt(spectrum.clip(0))[:, None])
 
-    def _projected(self, jacobian: Any) -> Floats:
-        return np.asarray((jacobian @ self._single_basis).double())
-
-    @cached_property
-    def _single_basis(self) -> Any:
-        return torch.tensor(self.basis).float()
-
     def _scores(self, width: int) -> Floats:
         """A row for each outcome: how its log probability grows with each output."""
         if self.encoding.study.target.continuous:
@@ -214,14 +188,3 @@ class Linearizer:
     @property
     def _variance(self) -> float:
         return max(self.encoding.study.model.noise_variance, _LEAST_VARIANCE)
-
-
-def _leading(factor: torch.Tensor, most: int) -> Floats:
-    """The leading right singular vectors, through the smaller of the two Gram matrices."""
-    wide = factor.shape[0] < factor.shape[1]
-    spectrum, vectors = torch.linalg.eigh(
-        (factor @ factor.T if wide else factor.T @ factor).double()
-    )
-    kept = vectors[:, spectrum > 1e-6 * spectrum[-1]].flip(1)[:, :most]
-    directions = (factor.T @ kept.float()).double() if wide else kept
-    return np.asarray(directions / directions.norm(dim=0))

@@ -6,7 +6,7 @@ intervals need not be calibrated.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,15 +14,12 @@ from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence, combined, through_offset
 from eranos.display.text import folded
 from eranos.inference.families.table import family_of
-from eranos.inference.readers.reader import Likeness, PayloadReader, Sketch
+from eranos.inference.readers.reader import Decoder, Likeness, PayloadReader, Sketch
 from eranos.messages.release import EMPTY_WITHIN, Answers, Release
 from eranos.messages.sentences import Sentence, say
 from eranos.study.encoding import Encoding
 from eranos.study.model import design_hash
 from eranos.study.terms import Study
-
-if TYPE_CHECKING:
-    from eranos.inference.readers.dp_sgd import Linearizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +64,7 @@ class AnswersReader(PayloadReader):
 
     @classmethod
     def evidence(
-        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: "Linearizer | None"
+        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: Decoder | None
     ) -> Iterator[Evidence]:
         """The cap on a party's weight, and its model's bias, are one for all its cohorts."""
         assert encoding.study.model.probes

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence
-from eranos.messages.release import Release, Statistics
+from eranos.messages.release import Release, Statistics, Update
 from eranos.messages.sentences import Sentence
 from eranos.privacy.accounting import Event, noise_multiplier
 from eranos.study.encoding import Encoding
@@ -16,7 +16,7 @@ from eranos.study.terms import Study
 
 if TYPE_CHECKING:
     from eranos.inference.families.family import Tally
-    from eranos.inference.readers.dp_sgd import Linearizer
+    from eranos.inference.network import Network
 
 # How often each flag may be raised on an honest party that fits the study's model.
 FLAG_LEVEL = 1e-3
@@ -46,6 +46,24 @@ class Likeness(NamedTuple):
     sampling: float = 0.0
     freedom: float = 1.0
     grain: float = 0.0
+
+
+class Decoder(Protocol):
+    """Makes evidence of updates: a regression's `Linearizer`, or a network's `Responses`."""
+
+    @property
+    def network(self) -> "Network": ...
+
+    def among(self, runs: Iterable[Sequence[Update]]) -> "Decoder":
+        """One for a settlement in which these count. Each has all the updates on one cohort."""
+
+    def evidence(
+        self, updates: Sequence[Update], redraw: np.random.Generator | None = None
+    ) -> Evidence:
+        """From one cohort's. `redraw` moves it as another draw of the privacy noise would."""
+
+    def labeled_evidence(self, x: Any, y: Floats) -> Evidence:
+        """From raw rows."""
 
 
 class PayloadReader(ABC):
@@ -93,7 +111,7 @@ class PayloadReader(ABC):
     @classmethod
     @abstractmethod
     def evidence(
-        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: "Linearizer | None"
+        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: Decoder | None
     ) -> Iterable[Evidence]:
         """Terms that add up to the evidence about one party's own coefficients.
 
@@ -156,6 +174,11 @@ class PayloadReader(ABC):
     @property
     def sums(self) -> list[Statistics]:
         """The sufficient statistics that the samplers, and a control that refits, work on."""
+        return []
+
+    @property
+    def runs(self) -> list[Sequence[Update]]:
+        """The updates that a `Decoder` reads together."""
         return []
 
     def with_sums(self, changed: Callable[[Statistics], Statistics]) -> Self:

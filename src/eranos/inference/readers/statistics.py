@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import chdtrc, chdtri
@@ -14,7 +14,7 @@ from eranos.bayes.gaussian import Evidence
 from eranos.inference.families.family import Tally
 from eranos.inference.families.table import family_of
 from eranos.inference.plausibility import Constraints, scale_warnings, semidefinite_part
-from eranos.inference.readers.reader import FLAG_LEVEL, Likeness, PayloadReader, Sketch
+from eranos.inference.readers.reader import FLAG_LEVEL, Decoder, Likeness, PayloadReader, Sketch
 from eranos.inference.regression import common_count, weighted_sum
 from eranos.messages.release import EMPTY_WITHIN, Release, StatedRenyi, Statistics
 from eranos.messages.sentences import Sentence, say
@@ -23,9 +23,6 @@ from eranos.privacy.gaussian_mechanism import as_vector, count_weight
 from eranos.study.codes import LevelCode
 from eranos.study.description import Layout
 from eranos.study.encoding import Encoding
-
-if TYPE_CHECKING:
-    from eranos.inference.readers.dp_sgd import Linearizer
 
 # How rarely two releases of one table are taken for releases of different tables.
 _FALSE_ALARM = 1e-6
@@ -90,7 +87,7 @@ class StatisticsReader(PayloadReader):
 
     @classmethod
     def evidence(
-        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: "Linearizer | None"
+        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: Decoder | None
     ) -> Iterator[Evidence]:
         for reader, weight in cohorts:
             yield (

@@ -1,4 +1,4 @@
-"""Reading DP-SGD updates. Their likelihood is in `dp_sgd.py`, apart so that torch loads late."""
+"""Reading DP-SGD updates. A `Decoder` makes evidence of them, apart so that torch loads late."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,17 +12,19 @@ from scipy.special import chdtrc
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence
 from eranos.errors import InputError
-from eranos.inference.readers.reader import Likeness, PayloadReader, Sketch
+from eranos.inference.calibration import SCORES
+from eranos.inference.readers.reader import Decoder, Likeness, PayloadReader, Sketch
 from eranos.messages.release import EMPTY_WITHIN, Release, Update
 from eranos.messages.sentences import Sentence, say
 from eranos.privacy.accounting import Event, composed_epsilon
 from eranos.privacy.dp_sgd import divisor_for
 from eranos.study.encoding import Encoding
-from eranos.study.optimizers import ADAM_DECAYS, allows, sgd_rate
+from eranos.study.kinds import is_network
+from eranos.study.optimizers import adam_decays, allows, sgd_rate
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
-    from eranos.inference.readers.dp_sgd import Linearizer
+    from eranos.inference.network import Network
 
 # Adam divides by an estimate of the noise's deviation, which may fall short of it.
 _ADAM_ROOM = 1.2
@@ -49,6 +51,12 @@ class UpdateReader(PayloadReader):
             return "its number of steps is not the study's"
         if not allows(study, update.optimizer or "sgd", _learning_rate(update, study)):
             return "its optimizer or its learning rate is not the study's"
+        if update.head and training.optimizer and training.learning_rate:
+            return "its last layer's learning rate is not the study's"
+        if update.tally and not (
+            is_network(study) and update.tally.counts.shape == (2, len(SCORES))
+        ):
+            return "its tally is not one that training gives"
         most = 2 if update.optimizer == "adam" else 6
         if not (2 <= len(update.path) <= most and math.isclose(update.divisor, divisor)):
             return "its checkpoints or its divisor are not what training gives"
@@ -77,7 +85,7 @@ class UpdateReader(PayloadReader):
 
     @classmethod
     def evidence(
-        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: "Linearizer | None"
+        cls, cohorts: Sequence[tuple[Self, float]], encoding: Encoding, network: Decoder | None
     ) -> Iterator[Evidence]:
         assert network
         for reader, weight in cohorts:
@@ -116,36 +124,50 @@ class UpdateReader(PayloadReader):
             )
             step = update.multiplier * training.clip * rate / update.divisor
             if update.optimizer == "adam":
-                if update.steps == 1:  # which gives only signs, and honest parties can share those
+                if (
+                    update.trained_steps == 1
+                ):  # which gives only signs, and honest parties can share those
                     continue
                 # Where the gradients outweigh the noise, Adam's scaling takes most of it out.
                 noise = len(change) * update.multiplier**2
-                step = rate * (1 - ADAM_DECAYS[0]) * (noise / (noise + update.divisor**2)) ** 2
+                fresh = 1 - adam_decays(update.trained_steps)[0]
+                step = rate * fresh * (noise / (noise + update.divisor**2)) ** 2
             noise = step**2 + 1e-12 * float(np.mean(change**2))
             yield Likeness(None, change, noise, update.noisy_count, update.count_multiplier)
+
+    @property
+    def runs(self) -> list[Sequence[Update]]:
+        return [self.updates]
 
     def remarks(self, cohort: str | None, *, outranked: bool) -> Iterator[Sentence]:
         if outranked:
             yield say("update-unused", cohort=cohort)
 
 
-def linearizer_for(
-    encoding: Encoding, releases: Sequence[Release], model: object
-) -> "Linearizer | None":
+def decoder_for(encoding: Encoding, releases: Sequence[Release], model: object) -> Decoder | None:
     """If there is an update to read, or a network to draw the rewards as."""
     trained = [(release.party, release.update) for release in releases if release.update]
     if not trained and (model is None or callable(model)):
         return None
     from eranos.inference.network import network_for
-    from eranos.inference.readers.dp_sgd import Linearizer
 
     network = network_for(encoding, model)
+    count = len(network._start)
     for party, update in trained:
-        if update.path.shape[1] != len(network._start):
+        if update.path.shape[1] != count:
             raise InputError(
                 f"The update of {party!r} has {update.path.shape[1]:,} weights, and the study's "
-                f"model has {len(network._start):,}. Ask the party for it again."
+                f"model has {count:,}. Ask the party for it again."
             )
+    return decoder_of(encoding, network)
+
+
+def decoder_of(encoding: Encoding, network: "Network") -> Decoder:
+    from eranos.inference.readers.dp_sgd import Linearizer
+    from eranos.inference.readers.responses import Responses
+
+    if is_network(encoding.study):
+        return Responses(encoding, network)
     return Linearizer(encoding, network)
 
 
@@ -157,14 +179,18 @@ def _p_value(update: Update, encoding: Encoding) -> float:
     """Clipped gradients and noise can move the weights only so far, and noise does move them."""
     training = encoding.study.model.training
     change = np.asarray(update.change, np.float64) / _learning_rate(update, encoding.study)
+    if head := update.head:
+        change[head.weights] = update.change[head.weights] / head.learning_rate
     sampled = (
-        (max(update.noisy_count, 0) + 5 * update.count_multiplier) * training.rate * update.steps
+        (max(update.noisy_count, 0) + 5 * update.count_multiplier)
+        * training.rate
+        * update.trained_steps
     )
     pull = sampled + 5 * np.sqrt(sampled)
     if update.optimizer == "adam":
         return _adam_p_value(change, update, pull)
     moved = np.linalg.norm(change) * update.divisor / training.clip
-    noise = update.multiplier * np.sqrt(update.steps)
+    noise = update.multiplier * np.sqrt(update.trained_steps)
     if moved < 1e-3 * noise:
         return 0.0
     return float(chdtrc(len(change), (max(moved - pull, 0) / max(noise, 1e-9)) ** 2))
@@ -172,7 +198,10 @@ def _p_value(update: Update, encoding: Encoding) -> float:
 
 def _adam_p_value(change: Floats, update: Update, pull: float) -> float:
     """`change` is in learning rates, and `pull` is the most that all the gradients add up to."""
-    (first, second), steps = ADAM_DECAYS, np.arange(1, update.steps + 1)
+    (first, second), steps = (
+        adam_decays(update.trained_steps),
+        np.arange(1, update.trained_steps + 1),
+    )
     shares = (1 - first) / (1 - first**steps)
     # By Cauchy and Schwarz, no gradients at all give a weight a longer step.
     ratio = first**2 / second

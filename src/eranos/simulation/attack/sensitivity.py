@@ -6,7 +6,7 @@ import torch
 from eranos.audit.findings import Finding
 from eranos.inference.gradients import load_weights, per_row
 from eranos.inference.inputs import joined
-from eranos.inference.learning_rate import unit_noise
+from eranos.inference.learning_rate import automatic_rates
 from eranos.inference.network import Network
 from eranos.party.dp_sgd import Examples, clipper_for
 from eranos.study.terms import Study
@@ -20,7 +20,8 @@ def sensitivity(study: Study, network: Network, rng: np.random.Generator) -> Fin
     others = probes[rng.permutation(len(probes))[:_OTHERS]]
     y = torch.tensor(rng.integers(len(study.target.levels or "01"), size=len(others) + 1)).float()
     with per_row(network._module) as module:
-        load_weights(module, start + rng.normal(0, unit_noise(network), len(start)))
+        noise = automatic_rates(network, 1, number=study.target.continuous).body
+        load_weights(module, start + rng.normal(0, noise, len(start)))
 
         def summed(x: object, units: np.ndarray) -> torch.Tensor:
             clipper = clipper_for(study, network, module, Examples(x, y[units], units))
