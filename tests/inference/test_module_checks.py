@@ -5,6 +5,7 @@ import torch
 from opacus import layers
 from opacus.layers import dp_rnn
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
 
 import eranos
 from eranos import InputError
@@ -134,3 +135,31 @@ def test_a_fault_behind_a_matrix_of_zeros_is_found():
     nn.init.zeros_(adapter[1].weight)
     with pytest.raises(InputError, match="depends on the other rows"):
         eranos.Network(Around(adapter, adapted), SERIES)
+
+
+def test_packing_that_sorts_the_rows_is_refused_though_the_probes_have_one_length():
+    def lengths(x):
+        return x.any(dim=2).sum(dim=1)
+
+    def packed(layer, x):
+        rows = pack_padded_sequence(x, lengths(x), batch_first=True, enforce_sorted=False)
+        return layer(rows)[1][-1]
+
+    def padded(layer, x):
+        return layer(x)[0][torch.arange(len(x)), lengths(x) - 1]
+
+    with pytest.raises(InputError, match="packing sorts the rows at 'layer'.* the padded rows"):
+        eranos.Network(Around(first(layers.DPGRU, 6, 6), packed), SERIES)
+    eranos.Network(Around(first(layers.DPGRU, 6, 6), padded), SERIES)
+    eranos.Network(Around(frozen(first(layers.DPGRU, 6, 6)), packed), SERIES)
+
+
+def test_sorting_is_found_though_the_first_probe_stays_first():
+    def by_length(layer, x):
+        order = (x > 0).sum(dim=1).argsort(descending=True, stable=True)
+        return layer(x[order]).mean(dim=1)[order.argsort()]
+
+    padded = TOKENS * (torch.arange(4) < 3)
+    probes = torch.cat([TOKENS[:1] + 1, padded])
+    with pytest.raises(InputError, match="other rows at 'layer.weight'.* in their order"):
+        eranos.Network(Around(nn.Embedding(8, 6), by_length), probes)

@@ -10,6 +10,7 @@ import torch
 from opacus.layers import DPGRU, DPLSTM, DPRNN, DPMultiheadAttention
 from opacus.validators import ModuleValidator
 from torch import nn
+from torch.nn.utils.rnn import PackedSequence
 
 from eranos.errors import InputError
 from eranos.inference.gradients import (
@@ -129,10 +130,16 @@ def _fault(module: Any, probes: Any) -> tuple[str, str] | None:
         return "its forward pass changes its own weights", "Remove the layer that does."
     expected = [output.detach()[0], *parts]
     allowed = _TOLERANCE * torch.stack([one.double().norm() for one in expected]).norm()
+    if sorting := _given_sorted(own, first):
+        return f"packing sorts the rows{_at(sorting)}, so Opacus gives each another's gradient", (
+            "Give the layer the padded rows, and take each one's output at its own length."
+        )
     names = [name for name, parameter in own.named_parameters() if parameter.requires_grad]
     with per_row(own) as hooked:
-        for batch in (first, *(joined([first, some]) for some in others)):
-            gaps = _gaps(hooked, batch, expected)
+        # A module that sorts its rows may leave one in its place, but not in both of these.
+        batches = [(joined([first, some]), 0) for some in others]
+        for batch, place in ((first, 0), *batches, (joined([probes[1:10], first]), -1)):
+            gaps = _gaps(hooked, batch, place, expected)
             if gaps.norm() <= allowed:
                 continue
             wrong = ~(gaps[1:] <= allowed / len(gaps) ** 0.5)
@@ -145,14 +152,33 @@ def _fault(module: Any, probes: Any) -> tuple[str, str] | None:
             if gaps[0] <= allowed / len(gaps) ** 0.5:
                 return f"a row's gradient depends on the other rows{where}", (
                     "Freeze any layer whose input has no row for each example, such as an "
-                    "embedding of positions."
+                    "embedding of positions, and keep the rows in their order."
                 )
             return "a row's gradient depends on the other rows", "Remove the layer that mixes them."
     return None
 
 
-def _gaps(hooked: Any, batch: Any, expected: list[Any]) -> Any:
-    """For the first row: how far off its outputs are, and its first output's gradients."""
+def _given_sorted(module: Any, x: Any) -> list[str]:
+    """The trained layers that get packed rows out of order. Probes of one length would hide it."""
+    own, found = working_copy(module), list[str]()
+
+    def note(name: str, *given: Any) -> None:
+        if any(isinstance(one, PackedSequence) and one.sorted_indices is not None for one in given):
+            found.append(name)
+
+    for name, layer in own.named_modules():
+        if trainable(layer) and isinstance(layer, _OF_OPACUS):
+            layer.register_forward_pre_hook(
+                lambda _, args, named, name=name: note(name, *args, *named.values()),
+                with_kwargs=True,
+            )
+    with torch.no_grad():
+        outputs_of(own, x)
+    return found
+
+
+def _gaps(hooked: Any, batch: Any, place: int, expected: list[Any]) -> Any:
+    """For the row at `place`: how far off its outputs are, and its first output's gradients."""
     found: list[Any] = []
 
     def first_output(outputs: Any) -> Any:
@@ -163,7 +189,7 @@ def _gaps(hooked: Any, batch: Any, expected: list[Any]) -> Any:
     pairs = zip([*found, *gradients], expected, strict=True)
     return torch.tensor(
         [
-            (rows[0] - one).norm().item() if len(rows) == len(batch) else torch.inf
+            (rows[place] - one).norm().item() if len(rows) == len(batch) else torch.inf
             for rows, one in pairs
         ]
     ).double()
