@@ -78,7 +78,7 @@ class Records:
         stored = sorted(root.glob("audit/releases/[!.]*.json"), key=lambda p: (len(p.name), p.name))
         files = {path.name: path for path in stored}
         releases = list(read(Release.load, files).values())
-        validation, network = folder.extras(root, study)
+        validation, network = folder.extras(root)
         trained = study.model.public and any_trained(releases)
         if trained and not (network or study.model.module):
             faults.append((folder.NETWORK, f"{root / folder.NETWORK} is missing."))

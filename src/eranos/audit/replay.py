@@ -284,7 +284,7 @@ def _unmet(records: Records) -> Iterator[Miss]:
 def _obstacle(reward: Reward, statement: Statement) -> str | None:
     study = reward.study
     if kind_of(study).has_weights:
-        return "a network is valued in directions that only the mediator computes"
+        return "a network's worth rests on all the parties' updates"
     if statement.own_prior:
         return "the mediator used a prior of its own"
     if study.rewards.given:

@@ -102,11 +102,10 @@ def read_releases(root: Path, parties: Iterable[str]) -> tuple[Release, ...]:
     return tuple(Release.load(path) for name in parties for path in _release_paths(root, name))
 
 
-def extras(root: Path, study: Study) -> tuple[Validation | None, Path | None]:
-    """A module of the user's own cannot be rebuilt from its weights."""
+def extras(root: Path) -> tuple[Validation | None, Path | None]:
+    """A module's file cannot rebuild it, and is still kept: an auditor loads it into the code."""
     validation = Validation.load(root / VALIDATION) if (root / VALIDATION).exists() else None
-    stored = (root / NETWORK).exists() and not study.model.module
-    return validation, root / NETWORK if stored else None
+    return validation, root / NETWORK if (root / NETWORK).exists() else None
 
 
 def kept_evidence(settlement: "Settlement") -> ByParty | None:

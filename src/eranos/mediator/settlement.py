@@ -14,6 +14,7 @@ from eranos.display.text import counted
 from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.games import Values
+from eranos.games.game import Game
 from eranos.games.values import SettlementDetails
 from eranos.inference.coefficients import Coefficients, joint_coefficients, replaced_coefficients
 from eranos.inference.cohorts import READERS
@@ -221,7 +222,7 @@ class Settlement(Result):
         homes = {own.name: stored.party_folder(root, own.name) for own in summary.parties}
         releases = stored.read_releases(root, (own.name for own in summary.parties))
         secret = Secret.load(root / SECRET)
-        validation, network = stored.extras(root, study)
+        validation, network = stored.extras(root)
         if secret.inputs_hash != stored.inputs_hash(study, releases, summary, validation):
             raise InputError(
                 f"The study or a release under {root / 'audit'} is not the one that was settled. "
@@ -417,7 +418,18 @@ def _shares(settlement: Settlement, ax: "Axes | None") -> "Axes":
 
 def _interactions(settlement: Settlement, ax: "Axes | None") -> "Axes":
     values = {own.player: own.played for own in settlement._summary.parties}
-    return pairs([settlement._appraised.game], values).plot(ax)
+    return pairs([_game(settlement)], values).plot(ax)
+
+
+def _game(settlement: Settlement) -> Game:
+    """A module's code is never stored, so after loading only the evidence can give it."""
+    if settlement._appraisal or not (settlement.study.model.module and has_game(settlement)):
+        return settlement._appraised.game
+    return appraise(
+        Encoding.of(settlement.study), settlement.releases, validation=settlement._validation,
+        history=History.stated(settlement._summary.parties),
+        evidence=stored.kept_evidence(settlement), decoded=False,
+    ).game  # fmt: skip
 
 
 def _epsilon(settlement: Settlement, ax: "Axes | None") -> "Axes":

@@ -378,9 +378,13 @@ def reading_of(
     decoder: Decoder | None = None,
     history: History = NO_HISTORY,
     evidence: ByParty | None = None,
+    decoded: bool = True,
     progress: bool = False,
 ) -> Reading:
-    """A settlement's stored `evidence` takes the place of what the releases would give today."""
+    """A settlement's stored `evidence` takes the place of what the releases would give today.
+
+    With it, values need no network, and `decoded=False` goes without one. Rewards do need it.
+    """
     sites = {
         name: {
             title: replace(cohort, weight=history.weight(encoding.study, name, title))
@@ -390,7 +394,8 @@ def reading_of(
     }
     cohorts = pooled(sites, encoding.study.rewards)
     counted = {name: non_empty(some.values(), encoding) for name, some in cohorts.items()}
-    decoder = decoder or decoder_for(encoding, releases, model)
+    if decoded or not evidence:
+        decoder = decoder or decoder_for(encoding, releases, model)
     if decoder:
         decoder = decoder.among(run for own in counted.values() for c in own for run in c.runs)
     parties = tracked(list(counted.items()), "Reading updates", progress=progress and bool(decoder))
@@ -413,6 +418,7 @@ def appraise(
     validation: Validation | None = None,
     history: History = NO_HISTORY,
     evidence: ByParty | None = None,
+    decoded: bool = True,
     progress: bool = False,
 ) -> Appraisal:
     """`decoder` spares a caller with many appraisals from building the network for each."""
@@ -420,7 +426,7 @@ def appraise(
     terms, inference = encoding.study.rewards, encoding.study.model.inference
     reading = reading_of(
         encoding, releases, model, decoder=decoder, history=history, evidence=evidence,
-        progress=progress,
+        decoded=decoded, progress=progress,
     )  # fmt: skip
     cohorts, counted, read = reading.cohorts, reading.counted, reading.read
     prior = model if callable(model) else None

@@ -295,7 +295,9 @@ def _why(statement: Statement, reasons: Reasons) -> Iterator[Sentence]:
         unmeasured = bool(statement.epsilon) and reasons.kept is None
         yield of("step-size", "by_rows", "by_size")
         yield of("step-content", "by_size", "by_content", "rare", "absent", with_noise=unmeasured)
-        yield of("step-noise", "by_content", "by_noise")
+        # An update's noise is in the step before, so "leaves it" would be false.
+        if not (unmeasured and reasons.by_noise == reasons.by_content):
+            yield of("step-noise", "by_content", "by_noise")
         yield of("step-results", "measure", "by_noise", "by_value", checked=statement.checked)
 
 

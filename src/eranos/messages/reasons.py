@@ -224,12 +224,14 @@ def _step_content(
         *([f"your table lacks {quoted(absent)}"] if absent else []),
     ]
     less = f": {', and '.join(causes)}."
-    if not causes:
+    if not causes and with_noise:
+        less = ", as when a table or its epsilon is small, or an outcome is hard to predict."
+    elif not causes:
         less = ", as when an outcome is rare or hard to predict, or a column varies little."
     rows = "Row for row" + (", and after their noise" if with_noise else "")
     return _step(
-        "The mix of your rows", by_size, by_content,
-        f"{rows}, yours tell more than the others'.",
+        "The mix of your rows" + (", with its privacy noise," if with_noise else ""), by_size,
+        by_content, f"{rows}, yours tell more than the others'.",
         f"{rows}, yours tell less than the others'{less}",
     )  # fmt: skip
 

@@ -197,3 +197,22 @@ def test_a_party_alone_gets_its_own_model(world):
     ).rewards.values()
     own = world.accuracy(world.releases["b"].update.checkpoints[-1])
     assert world.accuracy(reward.draws.mean(axis=0)) == pytest.approx(own, abs=0.02)
+
+
+def test_a_loaded_settlement_has_its_report_and_a_top_up_keeps_the_network(world, tmp_path):
+    first = world.settled().save(tmp_path / "first")
+    loaded = eranos.Settlement.load(tmp_path / "first")
+    drawn = (one.plot(kind="interactions") for one in (first, loaded))
+    live, stored = (np.ma.filled([*ax.images, *ax.collections][0].get_array(), 0) for ax in drawn)
+    assert live.any()
+    assert stored == pytest.approx(live)
+    topped = eranos.settle(world.study(), [], model=world.network, previous=loaded, pot=10)
+    topped.save(tmp_path / "second")
+    files = (tmp_path / name / "audit/network.safetensors" for name in ("first", "second"))
+    assert len({file.read_bytes() for file in files}) == 1
+
+
+def test_a_statement_does_not_say_that_an_updates_noise_cost_nothing(world):
+    text = " ".join(world.settled().statements["d"].text().split())
+    assert "with its privacy noise, lowers it" in text
+    assert "Privacy noise leaves" not in text
