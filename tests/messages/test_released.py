@@ -139,7 +139,7 @@ def test_a_network_replays_from_stored_evidence(tmp_path, monkeypatch):
     monkeypatch.setattr("eranos.mediator.estimators.__version__", "9.0.0")
     audit = eranos.audit_settlement(tmp_path)
     assert (audit.ok, audit.replayed) == (True, False)
-    assert {audit[check]["status"] for check in ("values", "rewards")} == {"held"}
+    assert [audit[check]["status"] for check in ("values", "rewards")] == ["held", "taken-on-trust"]
 
 
 def test_a_correction_under_a_new_round_still_replaces_the_wrong_table():

@@ -44,6 +44,7 @@ from eranos.messages.estimates import LEVEL
 from eranos.messages.release import Release
 from eranos.messages.statement import Account, Flag
 from eranos.study.encoding import Encoding
+from eranos.study.kinds import is_network
 from eranos.study.rewards import CONTROLS, CORES, Rewards, Valuation
 from eranos.version import __version__
 
@@ -182,7 +183,9 @@ def audit_settlement(
         if all(check.status != "failed" for check in checks):
             raise
         return SettlementAudit(subject, checks, summary.privacy, None, ())
-    reread = lacking and CONTROLS[records.study.rewards.control].refits
+    # A network's rewards are made of the updates themselves, and not of their evidence alone.
+    refits = CONTROLS[records.study.rewards.control].refits or is_network(records.study)
+    reread = lacking and refits
     drawn = None if reread or records.replaced.path else again
     checks += [*replay.evidence(records, stated), *replay.numbers(records, stated, again)]
     checks += [*replay.estimates(records), *replay.rewards(records, drawn)]

@@ -11,12 +11,14 @@ from sklearn.datasets import load_digits
 import eranos
 from eranos.inference.network import Network
 from eranos.inference.readers import responses
+from eranos.mediator.averaging import next_start
 from eranos.mediator.valuation import appraise
 from eranos.party.dp_sgd import Examples, events_for, trained
 from eranos.party.statistics import labeled
 from eranos.rewards.distillation import brownian
 from eranos.simulation.scores import calibration_error
 from eranos.study.encoding import Encoding
+from pretrained import grouped, pictures, study_of
 
 SIZES = {"a": 600, "b": 300, "c": 225, "d": 75}
 
@@ -94,8 +96,15 @@ def test_the_top_reward_keeps_what_an_adapter_learned_and_is_calibrated(world):
     top = settlement.rewards["a"].draws.mean(axis=0)
     own = [world.network._start + one.update.change for one in world.releases.values()]
     assert world.accuracy(top) > max(map(world.accuracy, own)) > 0.8
-    errors = [calibration_error(world.chances(one), world.test[1]) for one in (top, own[1])]
-    assert errors[0] < 0.05 < errors[1], "the control: a party's own update"
+
+    def p_value(weights):
+        """Of so large an error, were the labels drawn from its own probabilities."""
+        chances, rng = world.chances(weights), np.random.default_rng(0)
+        drawn = (chances.cumsum(axis=1) < rng.random((500, len(chances), 1))).sum(axis=2)
+        errors = np.array([calibration_error(chances, labels) for labels in drawn])
+        return np.mean(errors >= calibration_error(chances, world.test[1]))
+
+    assert p_value(top) > 0.01 > p_value(own[1]), "the control: a party's own update"
 
 
 def test_smaller_shares_get_less_whatever_they_average(world):
@@ -216,3 +225,31 @@ def test_a_statement_does_not_say_that_an_updates_noise_cost_nothing(world):
     text = " ".join(world.settled().statements["d"].text().split())
     assert "with its privacy noise, lowers it" in text
     assert "Privacy noise leaves" not in text
+
+
+@pytest.mark.slow
+def test_in_several_rounds_shares_follow_rows_and_noise_earns_little():
+    """Group normalization makes all noise shrink the outputs alike, which must not count."""
+    x, y = pictures(1500)
+    network, sizes = Network(grouped(), x[:200]), [800, 350, 150]
+    study = study_of(network, rounds=5)
+    parts = zip("abc", x[200:].split(sizes), y[200:].split(sizes), strict=True)
+    parties, events = {name: rows for name, *rows in parts}, events_for(study, 3, 5)
+
+    def shares(faker=None):
+        rng, start, releases = np.random.default_rng(0), network._start, []
+        for number, event in enumerate(events, 1):
+            sent = []
+            for name, (inputs, labels) in parties.items():
+                used = len(labels) * (name != faker)
+                rows = Examples(inputs[:used], labels[:used].float(), np.arange(used))
+                update = trained(study, network, rows, event, rng.bytes, start=start)
+                sent.append(update.model_copy(update={"noisy_count": float(len(labels))}))
+                terms = {"privacy": "dp", "party": name, "epsilon": 1, "round": number}
+                releases.append(labeled(study, sent[-1], **terms))
+            start = next_start(start, sent)
+        return appraise(Encoding.of(study), releases, network).values.shares
+
+    honest = shares()
+    assert honest[0] > honest[1] > honest[2] > 0.03
+    assert shares("a")[0] < honest[0] / 4

@@ -10,6 +10,7 @@ standing out from noise of its own size does. So noise says nothing, whatever si
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,15 +45,17 @@ _CLAIMED = 0.5
 class Response:
     """What the runs on one cohort learned.
 
-    `outputs` are those of `weights` on the probes, as calibrated by any tally. `pattern` has the
-    outputs that it is compared by, with length 1, and `shuffled` the same for noise of its size.
-    `excess` is the precision that its length alone shows. `rows` are those that would be as
-    informative without privacy, and `noise_part` is how much of its error the privacy makes.
+    `outputs` are those of `weights` on the probes, as calibrated by any tally, and `pattern` is the
+    part that the evidence is about. `moves` has how its steps moved the outputs, round by round,
+    and `shuffled` the same for noise of their size. Those three have length 1. `excess` is the
+    precision that the moves' own length shows. `rows` are those that would be as informative
+    without privacy, and `noise_part` is how much of its error the privacy makes.
     """
 
     weights: Floats
     outputs: Floats
     pattern: Floats
+    moves: Floats
     shuffled: Floats
     excess: float
     rows: float
@@ -72,7 +75,7 @@ class Responses:
     network: Network
     runs: Sequence[Sequence[Update]] = ()
     # An entry keeps its updates, and so their ids.
-    _known: dict[tuple[int, ...], tuple[Sequence[Update], Response]] = field(default_factory=dict)
+    _known: dict[object, tuple[Sequence[Update], Response]] = field(default_factory=dict)
 
     def among(self, runs: Iterable[Sequence[Update]]) -> "Responses":
         return replace(self, runs=tuple(runs))
@@ -88,7 +91,7 @@ class Responses:
         study, start = self.encoding.study, self.network._start
         halves = np.array_split(np.random.RandomState(0).permutation(len(y)), 2)
         fits = (fitted(self.network, study, x[half], y[half], start) for half in halves)
-        first, second = (_unit(self._compared(self.outputs(weights))) for weights in fits)
+        first, second = map(self._pattern, fits)
         # Spearman and Brown: the two together have twice the precision of either.
         precision = 2 * _precision(first @ second)
         return self._evidence(_unit(first + second), float(precision))
@@ -110,51 +113,64 @@ class Responses:
         return self.network._evaluator(self.network._probes)
 
     @cached_property
+    def _starts(self) -> tuple[str, ...]:
+        """Updates are independent only where they began at the same weights, as in one round."""
+        return tuple(sorted({update.start for run in self.runs for update in run}))
+
+    @cached_property
     def _readings(self) -> dict[tuple[int, ...], Reading]:
         for run in self.runs:
-            if _key(run) not in self._known:
-                self._known[_key(run)] = run, self._response(run)
-        found = {_key(run): self._known[_key(run)][1] for run in self.runs}
-        readings = map(Reading, found.values(), precisions(list(found.values())).tolist())
-        return dict(zip(found, readings, strict=True))
+            if (_key(run), self._starts) not in self._known:
+                self._known[_key(run), self._starts] = run, self._response(run)
+        found = {_key(run): self._known[_key(run), self._starts][1] for run in self.runs}
+        # Each round shows the parties' precision anew, with its part of their steps.
+        whole = (len(self._starts) * precisions(list(found.values()))).clip(max=_MOST_PRECISION)
+        return dict(zip(found, map(Reading, found.values(), whole.tolist()), strict=True))
 
     def _response(self, updates: Sequence[Update]) -> Response:
-        start, rate = self.network._start, self.encoding.study.model.training.rate
-        origin = start_hash(start)
-        # What each update's steps tell of the mean gradient. Without noise they all tell alike.
-        told = np.array([one.trained_steps / max(one.multiplier, 1e-6) ** 2 for one in updates])
-        if all(one.start == origin for one in updates):
-            weights = told / told.sum() @ np.array([one.checkpoints[-1] for one in updates], float)
-            learned = weights - start
-        else:  # its last weights are mostly the others' work, so it is judged by its own steps
-            weights = np.asarray(updates[-1].checkpoints[-1], dtype=np.float64)
-            learned = np.sum([one.change for one in updates], axis=0, dtype=np.float64)
-        own, rng = self._compared(self.outputs(start + learned)), np.random.RandomState(0)
-        signs = (2.0 * rng.randint(2, size=len(start)) - 1 for _ in range(_SHUFFLES))
-        noises = np.array([self._compared(self.outputs(start + one * learned)) for one in signs])
-        ratio = float(own @ own) / max(float(np.sum(noises**2)) / _SHUFFLES, 1e-300)
-        count = max(updates[0].noisy_count, 1)
-        sampling, noise = 1 / count, _DIRECTIONS / (rate * count) ** 2 / told.sum()
-        outputs, final = self.outputs(weights), updates[-1]
+        rounds = {key: [one for one in updates if one.start == key] for key in self._starts}
+        shuffles = max(_SHUFFLES // len(rounds), 2)
+        nothing = np.zeros((1 + shuffles, self._at_start.size))
+        moves, *noises = np.hstack(
+            [self._moves(some, shuffles) if some else nothing for some in rounds.values()]
+        )
+        ratio = float(moves @ moves) / max(float(np.sum(np.square(noises))) / shuffles, 1e-300)
+        final, rate = updates[-1], self.encoding.study.model.training.rate
+        weights = _mean_weights(rounds[final.start])
+        outputs = self.outputs(weights)
+        pattern = _unit(_beyond(self._at_start, outputs))
         if final.tally and not self.encoding.study.target.continuous:
             noise_sd = final.multiplier * np.sqrt(final.tally.steps)
             outputs = calibrated(outputs, final.tally.counts, noise_sd)
+        count = max(updates[0].noisy_count, 1)
+        sampling, noise = 1 / count, _DIRECTIONS / (rate * count) ** 2 / _told(updates).sum()
         return Response(
-            weights, outputs, _unit(own), np.array([_unit(one) for one in noises]),
+            weights, outputs, pattern, _unit(moves), np.array([_unit(one) for one in noises]),
             max(ratio - _STANDS_OUT, 0), 1 / (sampling + noise), noise / (sampling + noise),
         )  # fmt: skip
 
-    def _compared(self, outputs: Floats) -> Floats:
-        """Without what takes no learning: each class's level, and more or less of the start."""
-        pattern = (outputs - outputs.mean(axis=0)).ravel()
-        rest = pattern - pattern @ self._at_start * self._at_start
-        # The weights are single precision, so less than this is rounding.
-        return np.asarray(rest * (np.linalg.norm(rest) > 1e-5 * np.linalg.norm(outputs)))
+    def _moves(self, updates: Sequence[Update], shuffles: int) -> Floats:
+        """Of updates from one start, and then of their shuffles, in units of those."""
+        weights, start = _mean_weights(updates), self.network._start
+        if updates[0].start != self._origin:
+            # No update holds the shared weights, and these are near them.
+            start = weights - updates[0].change
+        rng = np.random.RandomState(list(bytes.fromhex(updates[0].start)))
+        signs = chain([1], (2.0 * rng.randint(2, size=len(start)) - 1 for _ in range(shuffles)))
+        moved, before = (start + sign * (weights - start) for sign in signs), self.outputs(start)
+        found = np.array([_beyond(before, self.outputs(one)) for one in moved])
+        return np.asarray(found / max(float(np.linalg.norm(found[1:])), 1e-100))
+
+    @cached_property
+    def _origin(self) -> str:
+        return start_hash(self.network._start)
+
+    def _pattern(self, weights: Floats) -> Floats:
+        return _unit(_beyond(self._at_start, self.outputs(weights)))
 
     @cached_property
     def _at_start(self) -> Floats:
-        outputs = self.outputs(self.network._start)
-        return _unit((outputs - outputs.mean(axis=0)).ravel())
+        return self.outputs(self.network._start)
 
     def _evidence(
         self,
@@ -183,7 +199,7 @@ def precisions(responses: Sequence[Response]) -> Floats:
     """
     if not responses:
         return np.zeros(0)
-    patterns, rows = np.array([r.pattern for r in responses]), np.array([r.rows for r in responses])
+    patterns, rows = np.array([r.moves for r in responses]), np.array([r.rows for r in responses])
     excess = np.array([one.excess for one in responses]).clip(max=_MOST_PRECISION)
     # As a witness, a party counts only as far as it is confirmed. At first all count alike.
     witnesses = np.ones(len(responses))
@@ -203,6 +219,24 @@ def precisions(responses: Sequence[Response]) -> Floats:
     # Wrong labels stand out from noise too, so that counts only where witnesses are weak.
     unchecked = np.minimum(claimed, excess / (1 + rest) ** 2)
     return np.asarray(np.maximum(confirmed, unchecked).clip(_LEAST_PRECISION * rows / rows.max()))
+
+
+def _beyond(before: Floats, outputs: Floats) -> Floats:
+    """Without what takes no learning: each class's level, and more or less of what was `before`."""
+    known, pattern = ((one - one.mean(axis=0)).ravel() for one in (before, outputs))
+    rest = pattern - pattern @ _unit(known) * _unit(known)
+    # The weights are single precision, so less than this is rounding.
+    return np.asarray(rest * (np.linalg.norm(rest) > 1e-5 * np.linalg.norm(outputs)))
+
+
+def _told(updates: Sequence[Update]) -> Floats:
+    """What each update's steps tell of the mean gradient. Without noise they all tell alike."""
+    return np.array([one.trained_steps / max(one.multiplier, 1e-6) ** 2 for one in updates])
+
+
+def _mean_weights(updates: Sequence[Update]) -> Floats:
+    ends = np.array([one.checkpoints[-1] for one in updates], dtype=np.float64)
+    return np.asarray(np.average(ends, axis=0, weights=_told(updates)))
 
 
 def _precision(shared: Any) -> Any:
