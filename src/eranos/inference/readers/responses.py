@@ -156,8 +156,9 @@ class Responses:
             # No update holds the shared weights, and these are near them.
             start = weights - updates[0].change
         rng = np.random.RandomState(list(bytes.fromhex(updates[0].start)))
-        signs = chain([1], (2.0 * rng.randint(2, size=len(start)) - 1 for _ in range(shuffles)))
-        moved, before = (start + sign * (weights - start) for sign in signs), self.outputs(start)
+        signs = (2.0 * rng.randint(2, size=len(start)) - 1 for _ in range(shuffles))
+        moved = chain([weights], (start + sign * (weights - start) for sign in signs))
+        before = self.outputs(start)
         found = np.array([_beyond(before, self.outputs(one)) for one in moved])
         return np.asarray(found / max(float(np.linalg.norm(found[1:])), 1e-100))
 
