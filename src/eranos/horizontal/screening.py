@@ -29,7 +29,7 @@ _OFTEN = 0.3
 # Lengths against the round's median: nothing at all, and scaled down or up.
 _ZERO, _SHORT, _LONG = 1e-4, 1 / 7, 3.5
 # One less a cosine. An echo or a copy is this near, and so many times nearer than the others are.
-_SAME, _NEARER = 2e-4, 30
+SAME, NEARER = 2e-4, 30
 # In standard errors: structure that noise could have, and structure that rules noise out.
 _NOISE, _CLEAR = 3.5, 15.0
 # An honest update can be at right angles to a few others by chance, and not to so many.
@@ -226,7 +226,7 @@ def _zero(table: Any) -> _Reasons:
 def _echoes(table: Any) -> _Reasons:
     """Honest updates can lie very near the last step too, but then everyone's do."""
     gaps, known = 1 - table.echo.abs(), table.echo.notna()
-    exact = (gaps < _SAME) & (_NEARER * gaps < _typical(table, gaps))
+    exact = (gaps < SAME) & (NEARER * gaps < _typical(table, gaps))
     for name, _, often in _often(table, exact, known):
         yield name, f"free rider: an echo of the last global step {often}"
 
@@ -234,7 +234,7 @@ def _echoes(table: Any) -> _Reasons:
 def _copies(table: Any) -> _Reasons:
     if "source" in table:
         gaps = 1 - table["source cosine"]
-        late = (gaps < _SAME) & (_NEARER * gaps < _typical(table, gaps))
+        late = (gaps < SAME) & (NEARER * gaps < _typical(table, gaps))
         for name, rows, often in _often(table, late, gaps.notna()):
             yield (
                 name,
@@ -243,7 +243,7 @@ def _copies(table: Any) -> _Reasons:
     gaps = 1 - table["twin cosine"]
     # Against the widest gap, since among few clients the two of a pair set the median.
     widest = gaps.groupby(table["round"]).transform("max")
-    same = (gaps < 1e-10) | ((gaps < _SAME) & (_NEARER * gaps < widest))
+    same = (gaps < 1e-10) | ((gaps < SAME) & (NEARER * gaps < widest))
     for name, rows, often in _often(table, same):
         yield (
             name,

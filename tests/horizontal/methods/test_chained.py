@@ -54,7 +54,7 @@ def test_an_echo_is_valued_as_retraining_would_value_it(monkeypatch):
         return horizontal.check_by_retraining(found, gain)
 
     assert share().distance < 0.05
-    monkeypatch.setattr(chained, "_SAME", 0)
+    monkeypatch.setattr(chained, "SAME", 0)
     assert share().distance > 0.2
 
 

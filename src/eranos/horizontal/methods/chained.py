@@ -19,6 +19,7 @@ from eranos.horizontal.results import Total, evaluations
 from eranos.horizontal.rounds import mixing, normalized
 from eranos.horizontal.run import Run, Window
 from eranos.horizontal.scoring import Validation
+from eranos.horizontal.screening import NEARER, SAME
 from eranos.horizontal.states import Vector
 
 # What a further round keeps of a coalition's distance from the path. A rule with memory does its
@@ -26,8 +27,6 @@ from eranos.horizontal.states import Vector
 _KEPT = 0.3
 # Rounds are near one another within this part of the run, and within so many.
 _NEAR, _NEAREST = 0.35, 8
-# One less a cosine. An echo is this near the last step, and so many times nearer than another.
-_SAME, _NEARER = 2e-4, 30
 # Where a coalition takes a whole pass of the model, there are by default this many, or so many for
 # each client.
 _PASSES, _PASSES_A_CLIENT = 256, 25
@@ -189,7 +188,7 @@ def _echoed(updates: Floats, step: Floats) -> Floats:
     if not step.any() or len(updates) < 2:
         return np.zeros(len(updates))
     gaps = 1 - abs(normalized(updates) @ normalized(step))
-    echoes = (gaps < _SAME) & (_NEARER * gaps.clip(1e-9) < gaps.max())
+    echoes = (gaps < SAME) & (NEARER * gaps.clip(1e-9) < gaps.max())
     return np.asarray(echoes * (updates @ step) / (step @ step))
 
 
