@@ -122,16 +122,17 @@ def measured(case, seed, epsilon, folder, options):
 
     for name, rows in task.parties.items():
         reward = eranos.Reward.load(folder / f"{name}.reward")
-        predicted = network.predict(reward, x)
-        own = {"share": shares[name], "reward": right(chances(reward.draws.mean(axis=0)))}
-        own |= {"draws averaged": right(predicted)}
+        predicted = chances(reward.draws.mean(axis=0))
+        own = {"share": shares[name], "reward": right(predicted)}
         own |= {"calibration error": calibration_error(predicted, y.numpy())}
+        if case in ("conv", "lora"):  # a pass for each draw
+            own |= {"that of predict": calibration_error(network.predict(reward, x), y.numpy())}
         if options.rounds == 1:
             (update,) = (one.update for one in releases if one.party == name)
             ends = chances(start + update.change), chances(update.checkpoints[-1])
             own |= {"own update": max(map(right, ends))}
             own |= {"its calibration error": calibration_error(ends[0], y.numpy())}
-        if not options.quick:
+        if not options.quick and (case in ("conv", "lora") or name in (largest, smallest)):
             labels = rows[1].double().numpy()
             fitter = Fitter(network, study, network._like_probes(rows[0]), labels, None, device)
             alone = fitter.attempt(start)

@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save as to_safetensors
 from scipy.special import softmax
 
-from eranos.arrays import Bools, Floats
+from eranos.arrays import Bools, Floats, Ints
 from eranos.errors import InputError, warn
 from eranos.files import PathLike, explained, write_bytes
 from eranos.inference.footprint import Footprint
@@ -202,6 +202,16 @@ class Network:
                 if np.linalg.norm(gap) <= 1e-3 * np.linalg.norm(outputs):
                     return head
         return np.zeros(len(weights), dtype=bool)
+
+    @cached_property
+    def _biases(self) -> Ints:
+        """The weights that each add to one output, in the outputs' order, if there are such."""
+        outputs_at, start = self._evaluator(self._probes[:4]), self._start
+        before = outputs_at(start)
+        places, steps = np.flatnonzero(self._scaling)[-before.shape[1] :], np.zeros(len(start))
+        steps[places] = 1 + np.arange(len(places))
+        added = outputs_at(start + steps) - before
+        return places if len(places) and np.allclose(added, steps[places], 1e-3) else places[:0]
 
     @cached_property
     def _footprint(self) -> Footprint:

@@ -32,8 +32,14 @@ _TEMPERATURE = 0.5
 _LOUDEST = 1.5
 # Unlike runs' weights cancel where their outputs add, so the first weights lean to the surest.
 _LEANING = 1.4
-# The noises that are tried, and the most between draws, as multiples of a tensor's own move.
-_NOISES, _WIDEST = (0.1, 0.2, 0.4, 0.8, 1.6, 6.4), 0.15
+# The noises that are tried, as multiples of a tensor's own move.
+_NOISES = (0.1, 0.2, 0.4, 0.8, 1.6, 6.4)
+# A module's draws give no intervals, and more noise between them would only blunt `predict`.
+_WIDEST = 0.2
+# Agreement cannot show an error that all the parties share, so draws take this part of a precision.
+_SURE = 0.1
+# Below this likeness a reward fades into the start. So many draws show what noise does.
+_FADING, _TRIALS = 0.5, 8
 # The Brownian motion is known at variances from 2^-48 to 2^16, about 1% apart.
 _LOG_VARIANCES, _HALVINGS = (-48.0, 16.0), 12
 
@@ -84,32 +90,60 @@ class Distilled:
         gained = np.linalg.inv(posterior.covariance) - self.reader.encoding.own_precision
         full, kept = float(self.precisions.sum()), max(self.reader.precision_in(gained), 0)
         likeness = _likeness(kept) / _likeness(full) if kept < full * (1 - 1e-6) else 1.0
-        moved = self.weights - start
-        if thinned and likeness < 1:
-            moved = self._thinned(self._noise_for(likeness, path), path)
+        mean = self.weights if likeness == 1 else start
+        if 1e-3 < likeness < 1:
+            mean = self._thinned(self._noise_for(likeness, path), path) if thinned else self.weights
+            # A last layer can make it less sure, and leave its choices as they are.
+            mean = mean * np.where(self.reader.network._scaling, likeness, 1)
+            mean = self._leveled(start + min(likeness / _FADING, 1) * (mean - start))
         count = network_draws(study.rewards.draws, len(start))
         apart = rng.standard_normal((count, len(start)), dtype=np.float32)
         # A large network has few draws, whose own mean would add noise that nobody is owed.
         apart -= apart.mean(axis=0)
-        spread = min(self._noise_for(_likeness(kept), path), _WIDEST)
-        apart *= spread * np.repeat(self._moves(self.weights), self._sizes)
-        apart += start + likeness * moved
+        spread = 1 / math.sqrt(1 + _SURE * kept)
+        apart *= (min(spread, _WIDEST) if study.model.module else spread) * self._scatter
+        apart += mean
         return apart
 
+    @cached_property
+    def _scatter(self) -> Floats:
+        """Each weight's deviation, for noise that moves the outputs as much as they vary.
+
+        It is all in a last linear layer if there is one, and so leaves the mean output as it is.
+        """
+        last, rng = self.reader.network._scaling, np.random.RandomState(0)
+        shape = np.repeat(self._moves(self.weights), self._sizes) * (last if last.any() else 1)
+        tried = (self.weights + 0.05 * shape * rng.normal(size=len(shape)) for _ in range(_TRIALS))
+        moved = np.mean([(self.reader.outputs(one) - self._outputs) ** 2 for one in tried])
+        return np.asarray(shape * 0.05 * _spread(self._outputs) / math.sqrt(moved or math.inf))
+
     def _thinned(self, noise: float, path: int) -> Floats:
-        """The move from the start, with this many times its size of noise, and no longer for it."""
+        """The full model with noise of so many times its move, and no further from the start."""
         tensors = enumerate(zip(noise * self._moves(self.weights), self._sizes, strict=True))
         added = np.concatenate([brownian(sd**2, size, (path, at)) for at, (sd, size) in tensors])
-        return np.asarray(
-            (self.weights - self.reader.network._start + added) / math.hypot(1, noise)
-        )
+        start = self.reader.network._start
+        return np.asarray(start + (self.weights - start + added) / math.hypot(1, noise))
+
+    def _leveled(self, weights: Floats) -> Floats:
+        """With the full model's mean outputs. Otherwise a rare outcome's risk is far off."""
+        biases, leveled = self.reader.network._biases, weights.copy()
+        if len(biases):
+            leveled[biases] += (self._outputs - self.reader.outputs(weights)).mean(axis=0)
+        return leveled
+
+    @cached_property
+    def _outputs(self) -> Floats:
+        return self.reader.outputs(self.weights)
 
     def _noise_for(self, likeness: float, path: int) -> float:
         """The noise at which the response's correlation with the full model's falls to this."""
         if path not in self._likenesses:
-            start, outputs = self.reader.network._start, self.reader.outputs
-            tried = [self.weights, *(start + self._thinned(one, path) for one in _NOISES)]
-            moved = np.array([outputs(one).ravel() for one in tried]) - outputs(start).ravel()
+            outputs, levels = self.reader.outputs, bool(len(self.reader.network._biases))
+            tried = np.array([self._outputs, *(outputs(self._thinned(s, path)) for s in _NOISES)])
+            tried -= outputs(self.reader.network._start)
+            # The full model's level is no signal. Losing it is harm, unless a bias puts it back.
+            tried -= (tried if levels else tried[:1]).mean(axis=1, keepdims=True)
+            moved = tried.reshape(len(tried), -1)
             moved /= np.linalg.norm(moved, axis=1, keepdims=True).clip(1e-100)
             found = moved[1:] @ moved[0]
             self._likenesses[path] = np.minimum.accumulate([1, *found])
@@ -192,9 +226,9 @@ def brownian(variance: float, size: int, seed: Sequence[int]) -> Floats:
 
 
 def _likeness(precision: float) -> float:
-    """The root of the correlation with the truth that a response of this precision has.
+    """A little more than the correlation with the truth that a response of this precision has.
 
-    At the correlation itself, noise harms more than a party's own error does, and a reward at its
-    floor would predict worse than the party's own update.
+    Noise harms more than a party's own error does. At this power a reward at its floor predicts
+    about as well as the party's own update.
     """
-    return float((precision / (1 + precision)) ** 0.25)
+    return float((precision / (1 + precision)) ** 0.375)

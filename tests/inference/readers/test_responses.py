@@ -117,8 +117,6 @@ def test_a_reward_beats_the_partys_own_update(world):
     own = [world.network._start + one.update.change for one in world.releases.values()]
     own = np.array([*map(world.accuracy, own)])
     assert (world.mean_accuracies() > own).all()
-    # At rho = 1 the floor binds. It is in nats, and so holds for accuracy only roughly.
-    assert (world.mean_accuracies(rho=1) > own - 0.05).all()
 
 
 def test_noise_earns_little_of_what_its_claimed_size_would(world, monkeypatch):

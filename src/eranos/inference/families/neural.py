@@ -25,6 +25,7 @@ from eranos.study.rows import Rows
 
 # A party's own weights lie around the shared ones by this part of the prior's standard deviation.
 _OWN_SD = 0.25
+_NARROWED = 0.6
 
 
 class Forward(Protocol):
@@ -103,7 +104,7 @@ class _Network(Family):
             own.x, own.y, self.encoding, mean, sd, apart / np.sqrt(len(apart))
         )
         # Draws far from a fit to the rows would blur it, in a network's curved directions.
-        return replace(given, draws=fit + _OWN_SD * apart)
+        return replace(given, draws=fit + _NARROWED * apart)
 
     def probabilities(self, model: Model, x: Floats) -> Floats:
         assert isinstance(model, Ensemble)
