@@ -4,7 +4,7 @@
     python examples/private_lora.py [DEVICE]
 
 The task is to say which library a docstring's first line is from, so only the model is downloaded.
-It takes about ten minutes on one core.
+It takes several minutes on one core.
 """
 
 import ast
@@ -29,7 +29,8 @@ torch.manual_seed(0)
 
 def docstrings(library):
     files = Path(importlib.util.find_spec(library).origin).parent.rglob("*.py")
-    trees = (ast.parse(file.read_bytes()) for file in files if "tests" not in file.parts)
+    untested = (file for file in files if not {"tests", "testing"} & {*file.parts})
+    trees = (ast.parse(file.read_bytes()) for file in untested)
     nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
     lines = {(ast.get_docstring(node) or "").split("\n")[0] for node in nodes}
     return random.sample(sorted(line for line in lines if len(line.split()) > 3), 1100)
