@@ -93,7 +93,8 @@ DAMAGED = {
 @pytest.mark.parametrize(
     ("message", "damage"),
     [
-        *((Reward, damage) for damage in DAMAGED),
+        # A long text may be a large network's weights.
+        *((Reward, damage) for damage in DAMAGED if damage != "padded"),
         (Statement, "padded"),
         (EmbeddingRelease, "zeroed"),
     ],

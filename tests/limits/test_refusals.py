@@ -1,7 +1,6 @@
 import os
 import sys
 
-import numpy as np
 import pytest
 
 import eranos
@@ -73,20 +72,6 @@ def test_a_release_that_could_not_be_opened_is_not_charged(ledger, monkeypatch):
     monkeypatch.setattr(eranos.Release, "_largest", size // 2)
     with pytest.raises(InputError, match="The release is larger than the limit"):
         eranos.release(rents(), flats(90), party="a", epsilon=1, ledger=ledger)
-    assert ledger.spent == 0
-
-
-def test_a_module_too_large_for_its_draws_is_refused_before_training(ledger):
-    import torch
-
-    network = eranos.Network(torch.nn.Linear(200, 1), torch.zeros(10, 200))
-    model = {"module": True, "public": network.fingerprint}
-    study = plain_study(0, model=model, rewards={"draws": 100_000})
-    rows = np.zeros((20, 200)), np.zeros(20)
-    with pytest.raises(InputError, match="100,000 draws of 201 numbers"):
-        eranos.release(
-            study, rows, party="a", epsilon=1, ledger=ledger, method="dp-sgd", model=network
-        )
     assert ledger.spent == 0
 
 

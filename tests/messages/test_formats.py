@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from sklearn.metrics import log_loss
 
 import eranos
 from eranos import InputError, Release, Reward
@@ -135,7 +136,13 @@ def test_a_stored_update_with_its_network_ledger_and_reward():
     assert chances[:, 1] == pytest.approx([0.12242, 0.42214], abs=1e-5)
     model = folder / "network.safetensors"
     again = eranos.settle(settlement.study, settlement.releases, model=model)
-    assert again.total == pytest.approx(settlement.total, rel=0.01)
+    # A network's reading was replaced, and its release must still give as good a model.
+    rows = patients(3000, 9)
+    before, after = (
+        log_loss(rows.died, eranos.Predictor(one.rewards["north"]).predict_proba(rows))
+        for one in (settlement, again)
+    )
+    assert after < before + 0.02
     assert eranos.audit_settlement(folder / "settlement").ok
 
 

@@ -271,7 +271,7 @@ def test_a_fetch_says_why_its_round_is_delayed_and_waits_only_as_asked(
     (tmp_path / "round-1").touch()
     node.settle()
     key = group.keys["north"]
-    link = SimpleNamespace(ask=lambda *_: node.award(key.public, 1))
+    link = SimpleNamespace(award=lambda _: node.award(key.public, 1))
     monkeypatch.setattr("eranos.network.client.Connection", lambda *_: nullcontext(link))
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always", EranosWarning)
