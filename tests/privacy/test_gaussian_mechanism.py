@@ -1,6 +1,5 @@
 """Tests of production randomness. Each raises a false alarm about once in a million runs."""
 
-import multiprocessing
 import random
 import subprocess
 import sys
@@ -144,15 +143,31 @@ def draw_after_seeding(sampler):
     return tuple(sampler(SCALE, 4))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+FORKING = """
+import os, runpy, sys
+sys.path[:0] = sys.argv[3:]
+names = runpy.run_path(sys.argv[1])
+def draw():
+    print(names["draw_after_seeding"](names[sys.argv[2]]), flush=True)
+draw()
+for _ in range(2):
+    if not os.fork():
+        draw()
+        os._exit(0)
+    os.wait()
+draw()
+"""
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
-@pytest.mark.parametrize(("sampler", "distinct"), [(secure_sampler, 4), (seeded_numpy_sampler, 1)])
+@pytest.mark.parametrize(
+    ("sampler", "distinct"), [("secure_sampler", 4), ("seeded_numpy_sampler", 1)]
+)
 def test_seeding_and_forking_do_not_repeat_noise(sampler, distinct):
-    draws = [draw_after_seeding(sampler)]
-    for _ in range(2):
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            draws.append(pool.apply(draw_after_seeding, [sampler]))
-    assert len({*draws, draw_after_seeding(sampler)}) == distinct
+    """In a new process, since a fork of one with other tests' threads can hang."""
+    command = [sys.executable, "-c", FORKING, __file__, sampler, *sys.path]
+    draws = subprocess.check_output(command, timeout=120).splitlines()
+    assert (len(draws), len({*draws})) == (4, distinct)
 
 
 def test_restarting_does_not_repeat_noise():
