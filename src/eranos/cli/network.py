@@ -129,12 +129,8 @@ def train(
     epsilon: Annotated[float, Option(metavar="E", help="The most that all the rounds spend.")],
     ledger: Annotated[Path, Option(metavar="FILE", help="The ledger of these people.")],
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Your reward's folder.")],
-    budget: Annotated[
-        float | None, Option(metavar="E", help="The total epsilon, when the ledger is new.")
-    ] = None,
-    cohort: Annotated[
-        str, Option(metavar="NAME", help="A new name declares that these are different people.")
-    ] = "main",
+    budget: options.Budget = None,
+    cohort: options.Cohort = "main",
     replace: Annotated[
         bool, Option("--replace", help="This table corrects that of the earlier rounds.")
     ] = False,

@@ -28,6 +28,12 @@ RewardPath = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
 Method = Annotated[str, Option(metavar="M", help="What a party releases.")]
+Budget = Annotated[
+    float | None, Option(metavar="E", help="The total epsilon, when the ledger is new.")
+]
+Cohort = Annotated[
+    str, Option(metavar="NAME", help="A new name declares that these are different people.")
+]
 Public = Annotated[
     Path | None, Option(metavar="FILE", help="The network that the study names, for DP-SGD.")
 ]

@@ -72,12 +72,8 @@ def release(
     ledger: Annotated[
         Path | None, Option(metavar="FILE", help="The ledger of these people, to be charged.")
     ] = None,
-    budget: Annotated[
-        float | None, Option(metavar="E", help="The total epsilon, when the ledger is new.")
-    ] = None,
-    cohort: Annotated[
-        str, Option(metavar="NAME", help="A new name declares that these are different people.")
-    ] = "main",
+    budget: options.Budget = None,
+    cohort: options.Cohort = "main",
     round: Annotated[
         int | None,
         Option(metavar="N", help="A further release of the same table, with its own charge."),

@@ -18,7 +18,7 @@ from scipy.special import log_softmax
 
 from eranos.arrays import Floats, Ints
 from eranos.devices import checked_device
-from eranos.inference.gradients import load_weights, outputs_of, trainable, working_copy
+from eranos.inference.gradients import flattened, load_weights, outputs_of, trainable, working_copy
 from eranos.inference.network import Network
 from eranos.study.mlp import as_logits
 from eranos.study.terms import Study
@@ -165,7 +165,7 @@ class Fitter:
         load_weights(self._module, start)
         parameters, rng = trainable(self._module), np.random.default_rng(0)
         optimizer = torch.optim.Adam(parameters, lr=1e-5)
-        mean, batches = _flat(parameters), _batches(rows, rng)
+        mean, batches = flattened(parameters), _batches(rows, rng)
         gauge, (group,) = self.x[rng.permutation(rows)[:_BATCH]], optimizer.param_groups
         full, ceiling = 1e-5, 1.0  # the learning rate of a full step
         # Closer at first, since a good start can be at its best within a few steps.
@@ -189,7 +189,7 @@ class Fitter:
                 group["lr"] = full * min(part, 1)
             else:
                 optimizer.step()
-            weights = _flat(parameters)
+            weights = flattened(parameters)
             mean.lerp_(weights, 6 / (step + 5))
             if step in looks:
                 yield step, mean.cpu().numpy().copy()
@@ -259,10 +259,6 @@ def _size(outputs: Any) -> float:
 
 def _logits(outputs: Any) -> Any:
     return torch.cat([0 * outputs, outputs], dim=1) if outputs.shape[1] == 1 else outputs
-
-
-def _flat(parameters: list[Any]) -> Any:
-    return torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
 
 
 def _batches(rows: Ints, rng: np.random.Generator) -> Iterator[Ints]:

@@ -1,7 +1,7 @@
 """A torch module's weights as one vector, and its gradients one row at a time."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from opacus import GradSampleModule
 from opacus.layers import DPGRU, DPLSTM, DPRNN
 
-from eranos.arrays import Floats
+from eranos.arrays import Bools, Floats
 from eranos.inference.inputs import Named
 
 # A frozen weight of so many numbers is shared among the copies of a module.
@@ -21,9 +21,18 @@ def trainable(module: Any) -> list[Any]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
+def flattened(parameters: Iterable[Any]) -> Any:
+    return torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+
+
 def weights_of(module: Any) -> Floats:
-    flat = torch.cat([parameter.detach().reshape(-1) for parameter in trainable(module)])
-    return np.asarray(flat.cpu(), dtype=np.float64)
+    return np.asarray(flattened(trainable(module)).cpu(), dtype=np.float64)
+
+
+def mask_of(parameters: Iterable[Any], module: Any) -> Bools:
+    """Which of the module's weights are in these parameters."""
+    own, trained = set(map(id, parameters)), trainable(module)
+    return np.repeat([id(one) in own for one in trained], [one.numel() for one in trained])
 
 
 def load_weights(module: Any, weights: Any) -> None:

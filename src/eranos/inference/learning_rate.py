@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from eranos.arrays import Floats
-from eranos.inference.gradients import load_weights, outputs_of, trainable, working_copy
+from eranos.inference.gradients import load_weights, mask_of, outputs_of, working_copy
 from eranos.inference.network import Network
 from eranos.messages.release import Head
 from eranos.privacy.isolation import generators_of, reseeded
@@ -60,7 +60,7 @@ def automatic_rates(network: Network, steps: int, *, number: bool) -> Rates:
         return _rows(outputs), _rows(next(iter(called[-1][1]), outputs))
 
     _, features = run(0 * direction)
-    head = _weights_in(called[-1][0], module)
+    head = mask_of(called[-1][0].parameters(recurse=False), module)
     body, least = _MOST_NOISE, _UNDONE / math.sqrt(len(start))
     while body > least and alignment(features, run(body * direction * ~head)[1]) < _ALIKE:
         body = max(_FACTOR * body, least)
@@ -86,8 +86,3 @@ def alignment(first: Floats, second: Floats) -> float:
 def _rows(tensor: Any) -> Floats:
     # A recurrent layer may be given a packed sequence, whose numbers are its `data`.
     return np.asarray(tensor.data.reshape(len(tensor.data), -1).double().nan_to_num(0, 0, 0))
-
-
-def _weights_in(layer: Any, module: Any) -> np.ndarray:
-    own, parameters = set(map(id, layer.parameters(recurse=False))), trainable(module)
-    return np.repeat([id(one) in own for one in parameters], [one.numel() for one in parameters])

@@ -25,6 +25,7 @@ from eranos.inference.footprint import Footprint
 from eranos.inference.gradients import (
     bytes_of,
     load_weights,
+    mask_of,
     outputs_of,
     trainable,
     weights_of,
@@ -188,16 +189,14 @@ class Network:
     @cached_property
     def _scaling(self) -> Bools:
         """Which weights multiply all the outputs, as a last linear layer's do, if any."""
-        parameters, outputs_at = trainable(self._module), self._evaluator(self._probes[:4])
-        sizes = [parameter.numel() for parameter in parameters]
-        weights = self._start + np.random.default_rng(0).normal(0, 0.01, sum(sizes))
+        outputs_at, start = self._evaluator(self._probes[:4]), self._start
+        weights = start + np.random.default_rng(0).normal(0, 0.01, len(start))
         outputs = outputs_at(weights)
         for layer in reversed(list(self._module.modules())):
             if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d):
-                own = set(map(id, layer.parameters()))
                 if len(layer.weight) != outputs.shape[1] or not layer.weight.requires_grad:
                     continue
-                head = np.repeat([id(parameter) in own for parameter in parameters], sizes)
+                head = mask_of(layer.parameters(), self._module)
                 gap = outputs_at(weights * (1 + head)) - 2 * outputs
                 if np.linalg.norm(gap) <= 1e-3 * np.linalg.norm(outputs):
                     return head

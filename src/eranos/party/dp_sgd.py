@@ -14,10 +14,7 @@ import torch
 from eranos.arrays import Floats, Ints
 from eranos.devices import checked_device
 from eranos.display.text import meter
-from eranos.inference.gradients import (
-    load_weights,
-    per_row,
-)
+from eranos.inference.gradients import load_weights, per_row
 from eranos.inference.inputs import finite_rows
 from eranos.inference.learning_rate import Rates, automatic_rates
 from eranos.inference.network import Network
@@ -55,6 +52,12 @@ class Examples:
     def count(self) -> int:
         return int(self.units[-1]) + 1 if len(self.units) else 0
 
+    @property
+    def warnings(self) -> list[str]:
+        if bad := int((~finite_rows(self.x)).sum()):
+            return [f"NaN or infinity is in {bad:,} of the inputs. Mend or remove those rows."]
+        return []
+
     @classmethod
     def of(cls, rows: Rows, encoding: Encoding, x: Any = None) -> "Examples":
         """From rows that were already selected."""
@@ -70,18 +73,17 @@ class Examples:
 
 def read_examples(encoding: Encoding, data: Any, network: Network) -> tuple[Examples, Intake]:
     """The examples, and what the party should hear about them."""
-    study, x, steady = encoding.study, None, None
-    if study.model.module:
-        x, data, steady = inputs_and_table(study, data, network)
-    elif isinstance(data, tuple):
-        data = as_table(study, *data)
-    rows, intake = selected_rows(encoding, data, inputs=steady)
+    x, table, steady = tabulated(encoding.study, data, network)
+    rows, intake = selected_rows(encoding, table, inputs=steady)
     examples = Examples.of(rows, encoding, None if x is None else _taken(x, rows.group))
-    if len(rows) and (bad := int((~finite_rows(examples.x)).sum())):
-        intake = intake.noting(
-            f"NaN or infinity is in {bad:,} of the inputs. Mend or remove those rows."
-        )
-    return examples, replace(intake, count=examples.count)
+    return examples, replace(intake.noting(*examples.warnings), count=examples.count)
+
+
+def tabulated(study: Study, data: Any, network: Network) -> tuple[Any, Any, Any]:
+    """As `inputs_and_table`, for any study. One without a module has its inputs in the table."""
+    if study.model.module:
+        return inputs_and_table(study, data, network)
+    return None, as_table(study, *data) if isinstance(data, tuple) else data, None
 
 
 def trained(

@@ -17,9 +17,7 @@ from eranos.display.text import counted
 from eranos.inference.gradients import per_row
 from eranos.inference.inputs import finite_rows, tensors_of
 from eranos.inference.network import Network, network_for
-from eranos.party.datasets import inputs_and_table
-from eranos.party.dp_sgd import Examples, clipper_for, events_for
-from eranos.party.frames import as_table
+from eranos.party.dp_sgd import Examples, clipper_for, events_for, tabulated
 from eranos.party.intake import selected_rows
 from eranos.privacy.accounting import Event
 from eranos.privacy.isolation import generators_of, reseeded
@@ -97,22 +95,17 @@ class TrainingRows:
 
     @classmethod
     def of(cls, encoding: Encoding, data: Any, model: object) -> "TrainingRows":
-        study, network, x, steady = encoding.study, network_for(encoding, model), None, None
-        if study.model.module:
-            x, data, steady = inputs_and_table(study, data, network)
-        elif isinstance(data, tuple):
-            data = as_table(study, *data)
-        rows, _ = selected_rows(encoding, data)
+        study, network = encoding.study, network_for(encoding, model)
+        x, table, steady = tabulated(study, data, network)
+        rows, _ = selected_rows(encoding, table)
         examples = Examples.of(rows, encoding, None if x is None else x[rows.group])
-        return cls(study, network, data, steady, examples)
+        return cls(study, network, table, steady, examples)
 
     @property
     def warnings(self) -> Iterator[str]:
-        x = self.examples.x
-        if bad := int((~finite_rows(x)).sum()):
-            yield f"NaN or infinity is in {bad:,} of the inputs. Mend or remove those rows."
+        yield from self.examples.warnings
         if self.study.model.module:
-            yield from _unlike_probes(x, self.network)
+            yield from _unlike_probes(self.examples.x, self.network)
 
     def events(self, epsilon: float) -> Sequence[Event]:
         return events_for(self.study, epsilon, self.study.model.training.rounds)

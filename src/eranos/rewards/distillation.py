@@ -112,14 +112,14 @@ class Distilled:
         It is all in a last linear layer if there is one, and so leaves the mean output as it is.
         """
         last, rng = self.reader.network._scaling, np.random.RandomState(0)
-        shape = np.repeat(self._moves(self.weights), self._sizes) * (last if last.any() else 1)
+        shape = np.repeat(self._full_moves, self._sizes) * (last if last.any() else 1)
         tried = (self.weights + 0.05 * shape * rng.normal(size=len(shape)) for _ in range(_TRIALS))
         moved = np.mean([(self.reader.outputs(one) - self._outputs) ** 2 for one in tried])
         return np.asarray(shape * 0.05 * _spread(self._outputs) / math.sqrt(moved or math.inf))
 
     def _thinned(self, noise: float, path: int) -> Floats:
         """The full model with noise of so many times its move, and no further from the start."""
-        tensors = enumerate(zip(noise * self._moves(self.weights), self._sizes, strict=True))
+        tensors = enumerate(zip(noise * self._full_moves, self._sizes, strict=True))
         added = np.concatenate([brownian(sd**2, size, (path, at)) for at, (sd, size) in tensors])
         start = self.reader.network._start
         return np.asarray(start + (self.weights - start + added) / math.hypot(1, noise))
@@ -135,12 +135,16 @@ class Distilled:
     def _outputs(self) -> Floats:
         return self.reader.outputs(self.weights)
 
+    @cached_property
+    def _full_moves(self) -> Floats:
+        return self._moves(self.weights)
+
     def _noise_for(self, likeness: float, path: int) -> float:
         """The noise at which the response's correlation with the full model's falls to this."""
         if path not in self._likenesses:
             outputs, levels = self.reader.outputs, bool(len(self.reader.network._biases))
             tried = np.array([self._outputs, *(outputs(self._thinned(s, path)) for s in _NOISES)])
-            tried -= outputs(self.reader.network._start)
+            tried -= self.reader.at_start
             # The full model's level is no signal. Losing it is harm, unless a bias puts it back.
             tried -= (tried if levels else tried[:1]).mean(axis=1, keepdims=True)
             moved = tried.reshape(len(tried), -1)
@@ -164,7 +168,8 @@ class Distilled:
     def _fitted(self, weights: Floats, target: Floats) -> Floats:
         """To the `target` outputs on the probes, unless they give those already."""
         network, outputs = self.reader.network, self.reader.outputs
-        if np.sqrt(np.mean((outputs(weights) - target) ** 2)) <= _NEAR * _spread(target):
+        unfitted = outputs(weights)
+        if np.sqrt(np.mean((unfitted - target) ** 2)) <= _NEAR * _spread(target):
             return weights
         module, rng = working_copy(network._module), np.random.RandomState(0)
         load_weights(module, weights)
@@ -185,7 +190,8 @@ class Distilled:
             schedule.step()
         fitted = weights_of(module)
         before, after = (
-            _misfit(torch.tensor(outputs(one)) / scale, wanted / scale) for one in (weights, fitted)
+            _misfit(torch.tensor(one) / scale, wanted / scale)
+            for one in (unfitted, outputs(fitted))
         )
         return fitted if after < before and np.isfinite(fitted).all() else weights
 

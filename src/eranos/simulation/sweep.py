@@ -270,10 +270,8 @@ class Sweep(Result):
             f"means over the same {counted(len(first._repeats), 'split')}"
         )
         notes = list(self._middle._notes())
-        if self.swept.keys() & {
-            "utility",
-            "optimizer",
-        }:  # what holds for one of them would be read of all
+        # A note that holds for one utility or optimizer would be read as true of all.
+        if self.swept.keys() & {"utility", "optimizer"}:
             notes = [one for one in notes if all(one in s._notes() for s in self.simulations)]
         notes[:0] = filter(None, [self._best_training()])
         if len(rows) > _MOST_LISTED:

@@ -130,7 +130,7 @@ class Responses:
     def _response(self, updates: Sequence[Update]) -> Response:
         rounds = {key: [one for one in updates if one.start == key] for key in self._starts}
         shuffles = max(_SHUFFLES // len(rounds), 2)
-        nothing = np.zeros((1 + shuffles, self._at_start.size))
+        nothing = np.zeros((1 + shuffles, self.at_start.size))
         moves, *noises = np.hstack(
             [self._moves(some, shuffles) if some else nothing for some in rounds.values()]
         )
@@ -138,7 +138,7 @@ class Responses:
         final, rate = updates[-1], self.encoding.study.model.training.rate
         weights = _mean_weights(rounds[final.start])
         outputs = self.outputs(weights)
-        pattern = _unit(_beyond(self._at_start, outputs))
+        pattern = _unit(_beyond(self.at_start, outputs))
         if final.tally and not self.encoding.study.target.continuous:
             noise_sd = final.multiplier * np.sqrt(final.tally.steps)
             outputs = calibrated(outputs, final.tally.counts, noise_sd)
@@ -151,14 +151,16 @@ class Responses:
 
     def _moves(self, updates: Sequence[Update], shuffles: int) -> Floats:
         """Of updates from one start, and then of their shuffles, in units of those."""
-        weights, start = _mean_weights(updates), self.network._start
-        if updates[0].start != self._origin:
+        weights = _mean_weights(updates)
+        if updates[0].start == self._origin:
+            start, before = self.network._start, self.at_start
+        else:
             # No update holds the shared weights, and these are near them.
             start = weights - updates[0].change
+            before = self.outputs(start)
         rng = np.random.RandomState(list(bytes.fromhex(updates[0].start)))
         signs = (2.0 * rng.randint(2, size=len(start)) - 1 for _ in range(shuffles))
         moved = chain([weights], (start + sign * (weights - start) for sign in signs))
-        before = self.outputs(start)
         found = np.array([_beyond(before, self.outputs(one)) for one in moved])
         return np.asarray(found / max(float(np.linalg.norm(found[1:])), 1e-100))
 
@@ -167,10 +169,10 @@ class Responses:
         return start_hash(self.network._start)
 
     def _pattern(self, weights: Floats) -> Floats:
-        return _unit(_beyond(self._at_start, self.outputs(weights)))
+        return _unit(_beyond(self.at_start, self.outputs(weights)))
 
     @cached_property
-    def _at_start(self) -> Floats:
+    def at_start(self) -> Floats:
         return self.outputs(self.network._start)
 
     def _evidence(

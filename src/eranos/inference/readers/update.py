@@ -118,15 +118,12 @@ class UpdateReader(PayloadReader):
         """Training can undo the noise of all steps but the last, so only a copied run shows."""
         training = encoding.study.model.training
         for update in self.updates:
-            change, rate = (
-                np.asarray(update.change, np.float64),
-                _learning_rate(update, encoding.study),
-            )
+            change = np.asarray(update.change, np.float64)
+            rate = _learning_rate(update, encoding.study)
             step = update.multiplier * training.clip * rate / update.divisor
             if update.optimizer == "adam":
-                if (
-                    update.trained_steps == 1
-                ):  # which gives only signs, and honest parties can share those
+                # One step gives only signs, and honest parties can share those.
+                if update.trained_steps == 1:
                     continue
                 # Where the gradients outweigh the noise, Adam's scaling takes most of it out.
                 noise = len(change) * update.multiplier**2
@@ -198,10 +195,8 @@ def _p_value(update: Update, encoding: Encoding) -> float:
 
 def _adam_p_value(change: Floats, update: Update, pull: float) -> float:
     """`change` is in learning rates, and `pull` is the most that all the gradients add up to."""
-    (first, second), steps = (
-        adam_decays(update.trained_steps),
-        np.arange(1, update.trained_steps + 1),
-    )
+    first, second = adam_decays(update.trained_steps)
+    steps = np.arange(1, update.trained_steps + 1)
     shares = (1 - first) / (1 - first**steps)
     # By Cauchy and Schwarz, no gradients at all give a weight a longer step.
     ratio = first**2 / second
