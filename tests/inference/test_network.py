@@ -11,7 +11,7 @@ from eranos import InputError
 from eranos.inference.gradients import load_weights, working_copy
 from eranos.inference.inputs import like
 from eranos.messages.release import Update, start_hash
-from eranos.study.records import digest
+from eranos.records import digest
 from pretrained import WIDTH, lora, sentences
 
 

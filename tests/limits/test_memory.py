@@ -117,7 +117,7 @@ def test_a_reward_larger_than_any_valid_one_is_refused_unread(tmp_path):
     with pytest.raises(InputError, match="limit of 400 MB for a reward"):
         Reward.load(tmp_path)
     longest = json.dumps({"draws": [[-1.2345678901234567e-100] * 1000]}, indent=4)
-    assert len(longest) / 1000 * eranos.study.records.MOST_DRAWN < Reward._largest
+    assert len(longest) / 1000 * eranos.study.limits.MOST_DRAWN < Reward._largest
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

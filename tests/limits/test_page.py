@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from eranos import InputError, Release, files
+from eranos import InputError, Release, files, records
 from eranos.mediator.admission import check_parties
 from eranos.messages.base import MOST_VALUES
 from eranos.messages.reward import Reward
-from eranos.study import columns, model, records
+from eranos.study import columns, limits, model
 from eranos.study.rewards import Rewards
 from helpers import rents
 
@@ -25,15 +25,15 @@ def test_the_page_states_the_limits_of_the_code():
         | {
             "A study's file": records.LARGEST_STUDY,
             "Nesting in a study": records.MOST_NESTING,
-            "Coefficients": records.MOST_COEFFICIENTS,
+            "Coefficients": limits.MOST_COEFFICIENTS,
             "Levels of a feature": columns.MOST_LEVELS,
             "Classes of a target": columns.MOST_CLASSES,
-            "Weights of a network": records.MOST_WEIGHTS,
-            "Weights of your own module": records.MOST_TRAINED,
+            "Weights of a network": limits.MOST_WEIGHTS,
+            "Weights of your own module": limits.MOST_TRAINED,
             "Characters in a name": records.LONGEST_NAME,
-            "Parties": records.MOST_PARTIES,
+            "Parties": limits.MOST_PARTIES,
             "Draws": Rewards.model_json_schema()["properties"]["draws"]["maximum"],
-            "Numbers in a reward": records.MOST_DRAWN,
+            "Numbers in a reward": limits.MOST_DRAWN,
             "Probes": model.MOST_PROBES,
             "A release": Release._largest,
             "A reward": Reward._largest,

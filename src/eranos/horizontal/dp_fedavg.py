@@ -29,8 +29,8 @@ from eranos.privacy.accounting import DP_SGD, checked_epsilon
 from eranos.privacy.budget import DEFAULT_COHORT, Request
 from eranos.privacy.gate import Consent
 from eranos.privacy.ledger import Ledger
+from eranos.records import checked_name
 from eranos.study.encoding import Encoding
-from eranos.study.records import checked_name
 from eranos.study.terms import Study, checked_study
 
 # Takes a party, the round from 0, the shared weights and the party's first update.

@@ -22,7 +22,7 @@ from eranos.display.lookalikes import check_apart
 from eranos.errors import InputError
 from eranos.files import explained, write_bytes
 from eranos.horizontal.states import Layout, Vector
-from eranos.study.records import checked_name
+from eranos.records import checked_name
 
 FORMAT = 2
 # The rule of a run whose server is a function or a scheme.

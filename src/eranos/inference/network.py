@@ -40,9 +40,9 @@ from eranos.study.cell_warnings import cell_warnings
 from eranos.study.consistency import training_obstacle
 from eranos.study.encoding import Encoding
 from eranos.study.kinds import widths
+from eranos.study.limits import MOST_TRAINED
 from eranos.study.made_up import made_up
 from eranos.study.mlp import Layers, as_logits
-from eranos.study.records import MOST_TRAINED
 from eranos.study.rows import RowReader, gathered
 from eranos.study.terms import Study, checked_study
 from eranos.tables.source import Table

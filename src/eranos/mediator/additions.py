@@ -14,9 +14,9 @@ from eranos.mediator.rounds import epsilon_spent
 from eranos.mediator.settlement import Settlement
 from eranos.messages.addition import Addition, key_of
 from eranos.messages.release import Release, Statistics, current
+from eranos.records import Record
 from eranos.study.added_columns import spliced, steepening, widened_anchor, with_added
 from eranos.study.encoding import Encoding
-from eranos.study.records import Record
 from eranos.study.terms import Study
 
 Given = Addition | PathLike | Iterable[Addition | PathLike]

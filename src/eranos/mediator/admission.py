@@ -17,10 +17,11 @@ from eranos.inference.readers.reader import Decoder
 from eranos.messages.base import PrivacyLabel
 from eranos.messages.release import Release, current
 from eranos.messages.sentences import Sentence, say
+from eranos.records import digest
 from eranos.rewards.controls import control_of
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import amendable_terms, amendments, in_format_1, new_defaults
-from eranos.study.records import MOST_PARTIES, digest
+from eranos.study.limits import MOST_PARTIES
 from eranos.study.rewards import unlimited
 from eranos.study.terms import Study
 

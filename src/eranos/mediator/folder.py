@@ -43,10 +43,10 @@ from eranos.messages.statement import (
     Summary,
     Validation,
 )
+from eranos.records import digest
 from eranos.rewards.controls import control_of
 from eranos.study.defaults import spelled_out
 from eranos.study.hashes import as_first_settled
-from eranos.study.records import digest
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:

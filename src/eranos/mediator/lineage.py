@@ -22,7 +22,7 @@ from eranos.errors import InputError
 from eranos.files import explained, read_bytes, write_bytes
 from eranos.mediator.books import beside, follows, unlinked
 from eranos.messages.statement import SECRET, SUMMARY, Secret, Summary
-from eranos.study.records import Record, digest
+from eranos.records import Record, digest
 from eranos.study.terms import Study
 
 _PREVIOUS, _LATER = "audit/previous", "audit/later"

@@ -41,11 +41,11 @@ from eranos.mediator.wording import unmet_limits
 from eranos.messages.estimates import LEVEL, checked_level
 from eranos.messages.release import Release
 from eranos.messages.sentences import say
+from eranos.records import checked_name
 from eranos.rewards.utilities import utility_of
 from eranos.study.defaults import spelled_out
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import in_format_1
-from eranos.study.records import checked_name
 from eranos.study.rewards import unmet_trust
 from eranos.study.terms import Study, checked_study
 

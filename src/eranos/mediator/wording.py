@@ -20,7 +20,7 @@ from eranos.messages.statement import Account, Diagnostics, Flag, Statement, Sum
 from eranos.rewards.shares import unmet
 from eranos.rewards.targets import graded
 from eranos.study.kinds import kind_of
-from eranos.study.records import network_draws
+from eranos.study.limits import network_draws
 from eranos.study.terms import Study
 
 

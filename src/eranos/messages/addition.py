@@ -7,9 +7,9 @@ from pydantic import Field
 from eranos.messages.base import Hash, Matrix, Message
 from eranos.messages.release import Statistics
 from eranos.privacy.accounting import MAX_EPSILON
+from eranos.records import Name, Positive, digest
 from eranos.study.added_columns import Earlier
 from eranos.study.columns import Feature
-from eranos.study.records import Name, Positive, digest
 
 METHOD = "addition"
 

@@ -31,7 +31,7 @@ from eranos.files import (
     read_bytes,
     write_bytes,
 )
-from eranos.study.records import Number, Record, validated
+from eranos.records import Number, Record, validated
 
 FORMAT: Final = 1
 # Far above any honest figure, and low enough that squares and products stay finite.

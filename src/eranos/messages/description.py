@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from eranos.messages.estimates import Level
-from eranos.study.records import Name, Number, Record
+from eranos.records import Name, Number, Record
 
 TABLE_FILE, CURVES_FILE = FILE_NAMES = "table1.csv", "curves.csv"
 # The name of all patients together. A group's is column=level.

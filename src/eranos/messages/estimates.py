@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, model_validator
 
 from eranos.errors import InputError
 from eranos.messages.base import WHERE_USED
-from eranos.study.records import Name, Number, Record
+from eranos.records import Name, Number, Record
 
 FILE_NAME, LEVEL = "coefficients.csv", 0.9
 

@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool
 
 from eranos.display.text import counted, quoted
 from eranos.messages.base import WHERE_USED
-from eranos.study.records import Name, Record
+from eranos.records import Name, Record
 
 _Part = Annotated[Annotated[float, Field(ge=0, le=1)] | None, WHERE_USED]
 _Size = Annotated[Annotated[float, Field(ge=0)] | None, WHERE_USED]

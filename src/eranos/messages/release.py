@@ -24,9 +24,10 @@ from eranos.messages.base import (
 )
 from eranos.messages.reward import FILE_NAME as REWARD
 from eranos.privacy.accounting import DP_SGD, MAX_EPSILON, Event
+from eranos.records import Count, Name, Number, Positive, Record, digest
+from eranos.study.limits import MOST_WEIGHTS
 from eranos.study.model import MOST_SHARDS, LearningRate
 from eranos.study.optimizers import Optimizer
-from eranos.study.records import MOST_WEIGHTS, Count, Name, Number, Positive, Record, digest
 from eranos.tables.cells import Scalar
 
 # A release counts for nothing if its noised count is within so many standard deviations of zero.

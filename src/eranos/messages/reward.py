@@ -9,9 +9,10 @@ from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.messages.base import WHERE_USED, Hash, Message, PrivacyLabel, Weights
 from eranos.messages.estimates import Allowance
+from eranos.records import Name, Positive
 from eranos.study.defaults import spelled_out
 from eranos.study.kinds import draw_size
-from eranos.study.records import Name, Positive, network_draws
+from eranos.study.limits import network_draws
 from eranos.study.terms import Study
 
 FILE_NAME = "reward"

@@ -12,7 +12,7 @@ from eranos.messages.shared import SharedWeights
 from eranos.messages.signing import Entry, KeyFile, Manifest, Signature
 from eranos.messages.statement import ClientStatement, Secret, Statement, Summary, Validation
 from eranos.messages.vertical import CountingKey, Counts, EmbeddingRelease, HashedIds
-from eranos.study.records import Record
+from eranos.records import Record
 from eranos.study.terms import Study
 
 _FORMATS: dict[str, type[Record]] = {

@@ -20,7 +20,7 @@ from pydantic import Field, StrictBool, StrictInt
 from eranos.display.text import counted, listed, quoted
 from eranos.messages.base import WHERE_USED
 from eranos.messages.reasons import PLAIN, percent
-from eranos.study.records import Name, Number, Record, digest
+from eranos.records import Name, Number, Record, digest
 from eranos.study.rewards import CONTROLS, UTILITIES
 
 # A format string, or a function of the arguments.

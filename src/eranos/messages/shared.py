@@ -11,7 +11,8 @@ from eranos.errors import InputError
 from eranos.messages.base import FORMAT, WHERE_USED, Hash, Message, Weights
 from eranos.messages.release import Release, Update, start_hash
 from eranos.messages.signing import Key, Mark, holds, signed
-from eranos.study.records import MOST_WEIGHTS, Count, Name
+from eranos.records import Count, Name
+from eranos.study.limits import MOST_WEIGHTS
 from eranos.study.terms import Study
 
 _PURPOSE = "weights"

@@ -26,7 +26,7 @@ from eranos.files import (
 )
 from eranos.messages.base import FORMAT, Hash, Message
 from eranos.messages.release import Release
-from eranos.study.records import Count, digest
+from eranos.records import Count, digest
 
 FILE_NAME, SUFFIX, FULL_MODEL = "signature", ".sig", "full-model"
 # All that a signature in a folder covers. A report is made from these, and can be made again.

@@ -17,7 +17,7 @@ from eranos.messages.estimates import Estimate, Heading
 from eranos.messages.parts import NOTES, TECHNICAL, Part, parts
 from eranos.messages.reasons import Reasons
 from eranos.messages.sentences import Sentence, say
-from eranos.study.records import Count, Name, Record
+from eranos.records import Count, Name, Record
 
 FILE_NAME, SUMMARY, SECRET = "statement.json", "settlement.json", "audit/secret.json"
 _MORE = "For the technical part, give `eranos show` --technical, or use text(technical=True)."

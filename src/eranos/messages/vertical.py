@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from eranos.files import PathLike, write_bytes
 from eranos.messages.base import CodeRows, Codes, Hash, Message, NumberRows, Numbers, Words
-from eranos.study.records import Count, Name, Positive, Record, digest
+from eranos.records import Count, Name, Positive, Record, digest
 
 Chance = Annotated[float, Field(gt=0, lt=1)]
 

@@ -48,7 +48,7 @@ from eranos.network.wire import (
     authorization,
     wrapped,
 )
-from eranos.study.records import Record
+from eranos.records import Record
 from eranos.study.terms import Study, checked_study
 
 R = TypeVar("R", bound=Record)

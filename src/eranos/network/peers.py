@@ -24,7 +24,7 @@ from eranos.network.node import NOTHING_NEW, Node, Round, equivocators, log
 from eranos.network.pots import Pots
 from eranos.network.store import Header
 from eranos.network.wire import Holdings, Offer, Receipt, Refusal, wrapped
-from eranos.study.records import digest
+from eranos.records import digest
 from eranos.study.terms import Study
 
 # In bytes. An offer holds at least one entry, and the rest follow in later exchanges.

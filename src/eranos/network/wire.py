@@ -24,8 +24,9 @@ from eranos.messages.base import FORMAT, WHERE_USED, Hash
 from eranos.messages.release import Release
 from eranos.messages.signing import Entry, Key, Signature, holds, of_release, release_id, signed
 from eranos.network.pots import pots_of, spelled
+from eranos.records import Name, Record, digest
 from eranos.study.kinds import weight_count
-from eranos.study.records import MOST_WEIGHTS, Name, Record, digest
+from eranos.study.limits import MOST_WEIGHTS
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:

@@ -20,10 +20,10 @@ from eranos.privacy.gate import Consent, release_once
 from eranos.privacy.gaussian_mechanism import Sampler, bounded_sum, noised_sums, secure_sampler
 from eranos.privacy.ledger import Ledger, read
 from eranos.privacy.slips import Finish, Likeness, Prepared
+from eranos.records import checked_name
 from eranos.study.added_columns import Entries, can_add, epsilon_of, with_added, without
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import as_formerly
-from eranos.study.records import checked_name
 from eranos.study.rows import Rows
 from eranos.study.terms import Study, checked_study
 from eranos.tables.source import Table

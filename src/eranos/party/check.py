@@ -17,9 +17,9 @@ from eranos.party.weaknesses import CERTAIN, Weakness, weaknesses
 from eranos.privacy.accounting import Event, checked_epsilon, composed_epsilon
 from eranos.privacy.budget import DEFAULT_COHORT, Book
 from eranos.privacy.ledger import Ledger, read
+from eranos.records import checked_name
 from eranos.study.codes import LevelCode, NumberCode
 from eranos.study.encoding import Encoding
-from eranos.study.records import checked_name
 from eranos.study.tallies import Tally
 from eranos.study.terms import Study, checked_study
 from eranos.tables.cells import label

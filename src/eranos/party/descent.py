@@ -11,8 +11,8 @@ import torch
 
 from eranos.arrays import Floats
 from eranos.inference.learning_rate import Rates
+from eranos.study.limits import MOST_WEIGHTS
 from eranos.study.optimizers import Optimizer, adam_decays
-from eranos.study.records import MOST_WEIGHTS
 from eranos.study.terms import Study
 
 _CHECKPOINTS = 5

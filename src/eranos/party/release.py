@@ -27,8 +27,8 @@ from eranos.privacy.gate import Consent
 from eranos.privacy.gaussian_mechanism import ExactSum, secure_sampler
 from eranos.privacy.ledger import Ledger, read
 from eranos.privacy.slips import Prepared
+from eranos.records import checked_name, digest
 from eranos.study.encoding import Encoding
-from eranos.study.records import checked_name, digest
 from eranos.study.terms import Study, checked_study
 from eranos.tables.source import Table
 

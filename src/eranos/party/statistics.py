@@ -28,10 +28,10 @@ from eranos.privacy.gaussian_mechanism import (
     exact_sum,
     noised_sums,
 )
+from eranos.records import digest
 from eranos.study.description import Describer
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import agreed_terms
-from eranos.study.records import digest
 from eranos.study.rows import Rows
 from eranos.study.terms import Privacy, Study
 from eranos.tables.cells import ABSENT

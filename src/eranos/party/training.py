@@ -21,9 +21,9 @@ from eranos.privacy.budget import Book, Charge, Request
 from eranos.privacy.gate import Consent, check_rounds
 from eranos.privacy.ledger import Ledger, read
 from eranos.privacy.slips import Prepared
+from eranos.records import checked_name
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import as_formerly
-from eranos.study.records import checked_name
 from eranos.study.terms import Study
 
 

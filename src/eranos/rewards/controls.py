@@ -23,7 +23,7 @@ from eranos.inference.sampling.coalitions import Fits
 from eranos.inference.sampling.importance import Posterior, implied_by, powered, weighed
 from eranos.messages.release import Statistics
 from eranos.study.encoding import Encoding
-from eranos.study.records import MOST_PARTIES
+from eranos.study.limits import MOST_PARTIES
 from eranos.study.rewards import CONTROLS, Rewards
 from eranos.utilities.bayesian import conditioned, information_gain, surprise
 

@@ -19,7 +19,7 @@ from eranos.bayes.gaussian import Gaussian
 from eranos.inference.gradients import load_weights, outputs_of, trainable, weights_of, working_copy
 from eranos.inference.readers.responses import Response, Responses
 from eranos.rewards.controls import FullModel
-from eranos.study.records import network_draws
+from eranos.study.limits import network_draws
 
 _STEPS, _BATCH = 100, 48
 # Outputs within this part of their spread are not worth fitting.

@@ -19,9 +19,9 @@ from eranos.errors import InputError
 from eranos.mediator.admission import check_parties
 from eranos.party.frames import as_table
 from eranos.privacy.accounting import Renyi, checked_epsilon
+from eranos.records import checked_name
 from eranos.study.cell_warnings import cell_warnings, scale_warnings
 from eranos.study.encoding import Encoding
-from eranos.study.records import checked_name
 from eranos.study.rows import RowReader, Rows, gathered
 from eranos.tables.cells import ABSENT
 from eranos.tables.header import name_key

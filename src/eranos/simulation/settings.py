@@ -13,12 +13,12 @@ from eranos.errors import InputError
 from eranos.mediator.admission import check_parties
 from eranos.mediator.valuation import Rules
 from eranos.privacy.accounting import Renyi
+from eranos.records import validated
 from eranos.simulation.behaviors import HONEST, Behavior
 from eranos.simulation.parties import by_name, epsilon_by_party
 from eranos.simulation.releases import check_call
 from eranos.study.defaults import left_open
 from eranos.study.model import Training
-from eranos.study.records import validated
 from eranos.study.rewards import UTILITIES, VALUATION_KEYS
 from eranos.study.terms import Study
 

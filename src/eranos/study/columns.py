@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from eranos.display.text import quoted
-from eranos.study.records import Name, Number, Positive, Record
+from eranos.records import Name, Number, Positive, Record, Spelling
 from eranos.tables.cells import Scalar, label, loose
 
 MOST_LEVELS = 1000
@@ -34,16 +34,6 @@ _KEYS: dict[TargetType, _Keys] = {
     "count": _Keys(("range", "rate"), ("exposure", "max_exposure")),
     "survival": _Keys(("event", "positive", "negative", "breaks", "rate"), ("entry",)),
 }
-
-
-def _scalar(value: Any) -> Any:
-    value = value.item() if hasattr(value, "item") else value  # a NumPy scalar
-    if not isinstance(value, Scalar) or (isinstance(value, float) and not math.isfinite(value)):
-        raise ValueError("must be text in quotes, a finite number, true or false")
-    return value
-
-
-Spelling = Annotated[Scalar, BeforeValidator(_scalar)]
 
 
 class Column(Record):

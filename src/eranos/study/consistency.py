@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from eranos.display.text import quoted
 from eranos.study.kinds import NETWORK, draw_size, is_network, kind_of
+from eranos.study.limits import MOST_COEFFICIENTS, MOST_WEIGHTS, drawn_problem
 from eranos.study.model import check_members
-from eranos.study.records import MOST_COEFFICIENTS, MOST_WEIGHTS, drawn_problem
 from eranos.study.rewards import CONTROLS, UTILITIES, check_among, either
 from eranos.tables.header import name_key
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import Field, model_validator
 
 from eranos.display.text import quoted
+from eranos.records import Name, Number, Record
 from eranos.study.kinds import kind_of
-from eranos.study.records import Name, Number, Record
 
 if TYPE_CHECKING:
     from eranos.study.terms import Study

@@ -19,8 +19,8 @@ from eranos.rawdata.load import (
     serial,
     whole,
 )
+from eranos.records import name_problem
 from eranos.study.draft_events import drafted_count, drafted_survival, outcome_columns, restates
-from eranos.study.records import name_problem
 from eranos.study.terms import MOST_ROWS, Study
 from eranos.tables.cells import ABSENT, Numbering, Scalar
 from eranos.tables.header import names_a_person

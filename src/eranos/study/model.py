@@ -15,7 +15,8 @@ from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from eranos.arrays import Floats
 from eranos.display.text import folded, quoted
-from eranos.study.records import MOST_PARTIES, Count, Name, Number, Positive, Record
+from eranos.records import Count, Name, Number, Positive, Record
+from eranos.study.limits import MOST_PARTIES
 
 MOST_PROBES, MOST_SHARDS = 5000, 10_000
 _MOST_BASIS = 200

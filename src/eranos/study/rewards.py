@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic_core import SchemaValidator, core_schema
 
 from eranos.display.text import folded, quoted
-from eranos.study.records import Count, Name, Number, Positive, Record
+from eranos.records import Count, Name, Number, Positive, Record
 
 Valuation = Literal[
     "shapley",

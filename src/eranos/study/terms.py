@@ -1,7 +1,5 @@
 """The study: everything that the parties agree to before anyone releases."""
 
-import re
-import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +7,8 @@ from pydantic import Field, StrictBool, model_validator
 
 from eranos.display.text import printable
 from eranos.errors import InputError
-from eranos.files import PathLike, read_bytes, write_bytes
+from eranos.files import PathLike, write_bytes
+from eranos.records import Count, Name, Number, Record, check_nesting, digest, read_toml, validated
 from eranos.study.columns import Feature, Target
 from eranos.study.consistency import check_study
 from eranos.study.defaults import defaults, filled, left_open
@@ -17,20 +16,6 @@ from eranos.study.describe import Describe, check_description
 from eranos.study.hashes import amendable_terms, as_formerly, encoding_terms, in_format_1
 from eranos.study.kinds import default_rounds, is_network, kind_of, weight_count, widths
 from eranos.study.model import Meeting, Model, PublicKey
-from eranos.study.records import (
-    LARGEST_STUDY,
-    SPELLING,
-    Count,
-    Name,
-    Number,
-    Record,
-    check_keys,
-    check_nesting,
-    digest,
-    shown_line,
-    too_deep,
-    validated,
-)
 from eranos.study.rewards import CONDUCT_KEYS, Rewards, check_corroboration
 
 FORMAT = 2
@@ -141,18 +126,7 @@ class Study(Record):
     @classmethod
     def load(cls, path: PathLike) -> "Study":
         """Read a study from a TOML file."""
-        try:
-            text = read_bytes(path, LARGEST_STUDY, "a study").decode("utf-8-sig")
-            check_keys(str(path), text)
-            terms = tomllib.loads(text)
-        except UnicodeError:
-            raise InputError(f"{path} is not UTF-8 text. Save the study as UTF-8.") from None
-        except RecursionError:
-            raise too_deep(str(path)) from None
-        except InputError:
-            raise
-        except ValueError as error:  # TOMLDecodeError, or an integer of thousands of digits
-            raise _misspelled(path, text, str(error)) from None
+        terms, text = read_toml(path, "study")
         return _parsed(terms, str(path), text)
 
     def to_dict(self) -> dict[str, Any]:
@@ -202,18 +176,6 @@ def checked_study(study: object) -> Study:
             "Use Study.load(path) or Study.from_dict(terms)."
         )
     return study
-
-
-def _misspelled(path: PathLike, text: str, reason: str) -> InputError:
-    if at := re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", reason):
-        line = shown_line(text, int(at[2]))
-        reason = f"{line} cannot be read at character {at[3]}"
-        # The parser's other reasons speak of its grammar, and not of the mistake.
-        if at[1].startswith(("Cannot", "Duplicate")):
-            reason = f"{line} gives a key or a heading a second time"
-    return InputError(
-        f"{path} is not a study in TOML: {reason}. Mend it, or check the path. {SPELLING}"
-    )
 
 
 def _parsed(terms: Mapping[str, Any], subject: str, text: str = "") -> Study:

@@ -11,7 +11,7 @@ from eranos.privacy.budget import Cost, Request
 from eranos.privacy.gate import Consent, release_once
 from eranos.privacy.ledger import Ledger
 from eranos.privacy.slips import Finish, Prepared
-from eranos.study.records import checked_name, validated
+from eranos.records import checked_name, validated
 
 
 def guarantee(epsilon: Any, delta: Any) -> Guarantee:

@@ -24,7 +24,7 @@ from eranos.privacy.fingerprint import Fingerprint, Hashes, hashed_array
 from eranos.privacy.gaussian_mechanism import noised_exactly
 from eranos.privacy.ledger import Ledger
 from eranos.privacy.slips import Finish, Likeness, Prepared
-from eranos.study.records import digest
+from eranos.records import digest
 from eranos.vertical import charging
 
 if TYPE_CHECKING:

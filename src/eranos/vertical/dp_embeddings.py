@@ -15,7 +15,7 @@ from eranos.privacy.fingerprint import Fingerprint, hashed_array, hashed_ids
 from eranos.privacy.gaussian_mechanism import noised_exactly
 from eranos.privacy.ledger import Ledger
 from eranos.privacy.slips import Finish, Likeness, Prepared
-from eranos.study.records import checked_name, digest
+from eranos.records import checked_name, digest
 from eranos.tables.frames import as_frame
 from eranos.vertical import charging
 from eranos.vertical.ids import people_in

@@ -24,7 +24,7 @@ from eranos.games.semivalues import Valuation
 from eranos.messages.base import FORMAT
 from eranos.messages.vertical import CountingKey, Counts, HashedIds, HashedRun
 from eranos.rawdata.design import Labels, Task
-from eranos.study.records import checked_name, validated
+from eranos.records import checked_name, validated
 from eranos.vertical import charging, dp_counts
 from eranos.vertical.dp_counts import check_kind, count, summed
 from eranos.vertical.ids import Matching

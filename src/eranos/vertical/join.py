@@ -14,7 +14,7 @@ from eranos.display.text import counted, quoted
 from eranos.errors import InputError, warn
 from eranos.rawdata.design import Labels, Task
 from eranos.rawdata.load import Column, is_file, read_whole, unread
-from eranos.study.records import checked_name
+from eranos.records import checked_name
 from eranos.tables.cells import ABSENT
 from eranos.tables.frames import as_frame
 from eranos.tables.header import name_key

@@ -15,7 +15,7 @@ from eranos.errors import InputError
 from eranos.models import FAILURES
 from eranos.rawdata.design import Labels, Task
 from eranos.rawdata.load import read_whole
-from eranos.study.records import checked_name
+from eranos.records import checked_name
 from eranos.tables.frames import as_frame
 
 # The label owner's own block, among the parties'. No party can have this name.

@@ -180,7 +180,7 @@ def test_validation_rows_pay_for_the_truth(world):
 
 
 def test_a_large_module_gets_as_many_draws_as_fit(world, monkeypatch, tmp_path):
-    monkeypatch.setattr("eranos.study.records.MOST_DRAWN", 3 * len(world.network._start))
+    monkeypatch.setattr("eranos.study.limits.MOST_DRAWN", 3 * len(world.network._start))
     settlement = world.settled().save(tmp_path)
     stored = json.loads((tmp_path / "parties/a/reward").read_text())
     assert stored["draws"]["shape"] == [3, len(world.network._start)]

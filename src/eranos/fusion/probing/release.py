@@ -45,10 +45,10 @@ from eranos.privacy.isolation import Isolation
 from eranos.privacy.ledger import Ledger
 from eranos.privacy.sample_aggregate import Shards
 from eranos.privacy.slips import Prepared
+from eranos.records import checked_name
 from eranos.study.codes import LevelCode
 from eranos.study.encoding import Encoding
 from eranos.study.model import MOST_SHARDS
-from eranos.study.records import checked_name
 from eranos.study.terms import Study
 from eranos.tables.cells import ABSENT, read_levels
 

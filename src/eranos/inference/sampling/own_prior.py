@@ -17,8 +17,8 @@ from eranos.bayes.gaussian import Gaussian
 from eranos.errors import InputError
 from eranos.inference.sampling.nuts import isolated
 from eranos.inference.sampling.priors import Points, Prior
+from eranos.records import digest
 from eranos.study.encoding import Encoding
-from eranos.study.records import digest
 
 _SURVEY_DRAWS = 200
 _NORMAL_QUARTILES = 1.349

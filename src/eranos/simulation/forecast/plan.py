@@ -17,6 +17,7 @@ from eranos.errors import InputError, warn
 from eranos.games.money import Amount, cents_in
 from eranos.inference.coefficients import estimates
 from eranos.mediator.admission import check_parties
+from eranos.records import checked_name
 from eranos.simulation.forecast import advice, precision
 from eranos.simulation.forecast.advice import Market
 from eranos.simulation.forecast.cures import cures
@@ -29,7 +30,6 @@ from eranos.simulation.parties import Epsilons, epsilon_by_party, for_each
 from eranos.simulation.workers import entropy_of, run_repeats
 from eranos.study.encoding import Encoding
 from eranos.study.kinds import kind_of
-from eranos.study.records import checked_name
 from eranos.study.rewards import unmet_trust
 from eranos.study.terms import Study, checked_study
 

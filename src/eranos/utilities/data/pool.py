@@ -30,7 +30,7 @@ from eranos.rawdata.load import (
     stacked,
     unread,
 )
-from eranos.study.records import checked_name
+from eranos.records import checked_name
 from eranos.tables.cells import ABSENT, distinct
 from eranos.tables.header import name_key
 

@@ -1,21 +1,31 @@
-"""The base of every validated record, the limits on a study's size, and errors in plain words.
+"""The base of every validated record, reading one from TOML, and errors in plain words.
 
-A study's file is checked before the parser can run out of time or memory on it. An error adds what
-the TOML parser does not say: where a key stands, and how to spell it.
+A file is checked before the parser can run out of time or memory on it. An error adds what the
+TOML parser does not say: where a key stands, and how to spell it.
 """
 
 import difflib
 import hashlib
 import json
+import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from eranos.display.text import counted, printable
 from eranos.errors import InputError
+from eranos.files import PathLike, read_bytes
 
 _MARK, _SHOWN = "--on-line-", 80
 SPELLING = (
@@ -24,12 +34,6 @@ SPELLING = (
 )
 LARGEST_STUDY = 4 * 10**6
 MOST_NESTING = 16
-MOST_PARTIES = 10_000
-MOST_COEFFICIENTS = 1000
-MOST_WEIGHTS = 50_000
-# Of a module of one's own. Two rows of so many fit in a release.
-MOST_TRAINED = 14_000_000
-MOST_DRAWN = 10**7
 # tomllib's time and memory grow with the square of the number of parts in a dotted key.
 _PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _LONG_KEY = re.compile(f"(?:{_PART}){{{4 * MOST_NESTING}}}")
@@ -55,6 +59,18 @@ def _name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_name)]
+
+
+def _scalar(value: Any) -> Any:
+    value = value.item() if hasattr(value, "item") else value  # a NumPy scalar
+    finite = isinstance(value, float) and math.isfinite(value)
+    if not (finite or isinstance(value, int | str)):
+        raise ValueError("must be text in quotes, a finite number, true or false")
+    return value
+
+
+# A cell, as a study or a mapping gives it.
+Spelling = Annotated[bool | int | float | str, BeforeValidator(_scalar)]
 
 
 class _UnknownKey(ValueError):
@@ -107,6 +123,26 @@ def validated(model: type[R], given: Any, subject: str, remedy: str, toml: str =
     raise InputError(f"{subject}: {problem}{stop} {remedy}")
 
 
+def read_toml(path: PathLike, what: str) -> tuple[dict[str, Any], str]:
+    """A file's keys, and its text. `what` it should be is a noun, such as "study"."""
+    try:
+        text = read_bytes(path, LARGEST_STUDY, f"a {what}").decode("utf-8-sig")
+        if _LONG_KEY.search(text):
+            raise _too_deep(str(path))
+        return tomllib.loads(text), text
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the {what} as UTF-8.") from None
+    except RecursionError:
+        raise _too_deep(str(path)) from None
+    except InputError:
+        raise
+    except ValueError as error:  # TOMLDecodeError, or an integer of thousands of digits
+        raise InputError(
+            f"{path} is not a {what} in TOML: {_misspelling(text, str(error))}. Mend it, or check "
+            f"the path. {SPELLING}"
+        ) from None
+
+
 def digest(content: object) -> str:
     """SHA-256 of canonical JSON: sorted keys, no spaces, ASCII only."""
     text = json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False)
@@ -123,16 +159,11 @@ def shown_line(text: str, number: int) -> str:
     return f"line {number} ({printable(line[:_SHOWN])}{'...' if len(line) > _SHOWN else ''})"
 
 
-def too_deep(subject: str) -> InputError:
+def _too_deep(subject: str) -> InputError:
     return InputError(
         f"{subject} nests tables or lists past the limit of {MOST_NESTING} deep. A study needs 5: "
         "check its brackets and dotted keys."
     )
-
-
-def check_keys(subject: str, text: str) -> None:
-    if _LONG_KEY.search(text):
-        raise too_deep(subject)
 
 
 def check_nesting(subject: str, terms: object) -> None:
@@ -147,22 +178,7 @@ def check_nesting(subject: str, terms: object) -> None:
             for one in nested.values()
             for part in (one.values() if isinstance(one, Mapping) else one)
         ]
-    raise too_deep(subject)
-
-
-def network_draws(draws: int, weights: int) -> int:
-    """A study does not know the size of a module, so its reward has as many `draws` as fit."""
-    return min(draws, max(MOST_DRAWN // max(weights, 1), 2))
-
-
-def drawn_problem(draws: int, size: int) -> str | None:
-    """Why a reward would be too large, as the end of a sentence."""
-    if draws * size <= MOST_DRAWN:
-        return None
-    return (
-        f"asks for {draws:,} draws of {size:,} numbers, and the limit for a reward is "
-        f"{MOST_DRAWN:,} numbers; set draws under [rewards] to {MOST_DRAWN // size:,} or fewer"
-    )
+    raise _too_deep(subject)
 
 
 def name_problem(name: object) -> str | None:
@@ -177,6 +193,16 @@ def checked_name(name: object, role: str) -> str:
     if problem := name_problem(name):
         raise InputError(f"The {role}'s name is {name!r}, and {problem}. Choose another.")
     return str(name)
+
+
+def _misspelling(text: str, reason: str) -> str:
+    if not (at := re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", reason)):
+        return reason
+    line = shown_line(text, int(at[2]))
+    # The parser's other reasons speak of its grammar, and not of the mistake.
+    if at[1].startswith(("Cannot", "Duplicate")):
+        return f"{line} gives a key or a heading a second time"
+    return f"{line} cannot be read at character {at[3]}"
 
 
 def _line_of(text: str, path: Sequence[str | int]) -> int | None:
