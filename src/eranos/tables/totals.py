@@ -1,0 +1,37 @@
+"""Know a row of totals by its own label, so that it is not taken for a person."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eranos.arrays import Bools
+from eranos.tables.cells import as_written
+
+_SUMS = (
+    "(grand |sub[- ]?|overall |column )?totals?|sum|summe|gesamt|gesamtergebnis|insgesamt|"
+    "totaal|totalt|totale|totaux|total général|total general|summa|suma|somme|i alt|yhteensä|"
+    "razem|celkem|toplam|итого|всего|合計|合计|总计|総計|합계"
+)
+# These are also grades on a scale, so they count only where a row's label stands.
+_AVERAGES = "mean|average|avg|median|overall|mittelwert|durchschnitt|moyenne|promedio|gemiddelde"
+# As in "Total:", "TOTAL (n = 40)", and the "North Total" of a spreadsheet's subtotals.
+_AROUND = r"^[\s*_-]*(?i:{})[\s*_.:-]*(\(.*\)[\s*:]*)?$|\S Total\s*$"
+
+
+def totals(cells: pa.Array, *, averages: bool = True) -> Bools:
+    """Which of a column's cells label a row of totals, or of `averages`."""
+    cells = as_written(cells)
+    if not pa.types.is_string(cells.type):
+        return np.zeros(len(cells), dtype=bool)
+    pattern = _AROUND.format(f"{_SUMS}|{_AVERAGES}" if averages else _SUMS)
+    found = pc.match_substring_regex(cells, pattern).fill_null(False)
+    return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+def is_total(text: str, *, averages: bool = True) -> bool:
+    """Whether one cell does.
+
+    >>> [is_total(text) for text in ("TOTAL:", "North Total", "Mean (SD)", "Total hip replacement")]
+    [True, True, True, False]
+    """
+    return bool(totals(pa.array([text]), averages=averages)[0])
