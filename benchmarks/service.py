@@ -16,10 +16,10 @@ import eranos
 from eranos import network
 from eranos.network.client import Connection
 from eranos.network.wire import wrapped
-from eranos.party.statistics import Selection, noised_release, summed
+from eranos.party.intake import Reading
+from eranos.party.statistics import noised_release, summed
 from eranos.privacy.gaussian_mechanism import seeded_sampler
 from eranos.study.encoding import Encoding
-from eranos.study.rows import RowReader
 
 PARTIES, CONNECTIONS, FEATURES = 1000, 50, 10
 NUMBER = {"range": [-5, 5], "center": 0, "scale": 1}
@@ -34,7 +34,7 @@ def consortium(parties: int):
     for name, key in keys.items():
         table = pd.DataFrame(rng.normal(size=(300, FEATURES)), columns=list(features))
         table["y"] = 0.5 * table.x0 + 0.8 * rng.normal(size=300)
-        total = summed(Selection(study.privacy)(RowReader(encoding, table)), encoding, None, 1.0)
+        total = summed(Reading(encoding, table), encoding, None, 1.0)
         labels = {"privacy": "dp", "party": name, "epsilon": 2.0}
         release = noised_release(total, encoding, seeded_sampler(rng), **labels)
         entries.append((key, wrapped(release, key, study)))

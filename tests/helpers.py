@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 import eranos
-from eranos.party.statistics import Selection, noised_release, summed
+from eranos.party.intake import Reading
+from eranos.party.statistics import noised_release, summed
 from eranos.privacy.gaussian_mechanism import seeded_sampler
 from eranos.study.encoding import Encoding
 from eranos.study.rows import RowReader, gathered
@@ -94,8 +95,7 @@ def encoded(study, table):
 def exact_total(study, table, anchor=None, epsilon=1.0):
     """What a release sums before it adds noise."""
     encoding = Encoding.of(study)
-    rows = Selection(study.privacy)(RowReader(encoding, table, people=True))
-    return summed(rows, encoding, anchor, epsilon)
+    return summed(Reading(encoding, table), encoding, anchor, epsilon)
 
 
 def seeded_release(study, table, party, epsilon=1.0, rng=0, privacy="dp", **request):

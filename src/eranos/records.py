@@ -85,12 +85,11 @@ class Record(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                near = difflib.get_close_matches(str(key)[:60].lower(), cls.model_fields, n=1)
-                hint = (
-                    f"did you mean {near[0]!r}?" if near else f"use {', '.join(cls.model_fields)}"
-                )
+            if key not in known:
+                near = difflib.get_close_matches(str(key)[:60].lower(), known, n=1)
+                hint = f"did you mean {near[0]!r}?" if near else f"use {', '.join(known)}"
                 message = f"has the unknown key {key!r:.60}; {hint}"
                 raise _UnknownKey(key, message, heading=isinstance(given[key], Mapping))
         return given

@@ -8,8 +8,8 @@ from hypothesis import given, strategies as st
 
 import eranos
 from eranos import EranosWarning, InputError
-from eranos.party import statistics
 from eranos.privacy.gaussian_mechanism import SUM_STEPS, count_weight, sensitivity
+from eranos.study import rows as reading
 from eranos.study.encoding import Encoding
 from eranos.tables import frames
 from helpers import CITIES, exact_total, flats, quietly, rents
@@ -53,17 +53,18 @@ def test_one_person_with_a_thousand_rows_stays_within_the_bound(monkeypatch):
     others = flats(50).assign(tenant=[f"t{index % 9}" for index in range(50)])
     crowded = pd.concat([others[:20], *[CORNER] * 500, others[20:], *[CORNER] * 500])
     assert 0.999 < moved(BY_PERSON, others, crowded) <= 1
-    monkeypatch.setattr(statistics.Selection, "_capped", lambda self, rows: rows)
+    monkeypatch.setattr(reading, "within_cap", lambda person, *_: person >= 0)
     assert moved(BY_PERSON, others, crowded) > 300
 
 
 @pytest.mark.parametrize("chunk_cells", [5, 15, 10_000])
-def test_a_persons_first_rows_count_by_exact_id(monkeypatch, chunk_cells):
+def test_a_persons_rows_are_capped_by_exact_id(monkeypatch, chunk_cells):
     monkeypatch.setattr(frames, "CHUNK_CELLS", chunk_cells)
     table = flats(11).assign(tenant=["a", "1", "a", None, "a", "a", "A", "01", "a", " ", "1"])
     table.loc[0, "rent"] = None
-    expected = exact_total(rents(), table.iloc[[1, 2, 4, 5, 6, 7, 10]])
-    assert (exact_total(BY_PERSON, table).gram == expected.gram).all()
+    usable, total = table.iloc[[1, 2, 4, 5, 6, 7, 8, 10]], exact_total(BY_PERSON, table).gram
+    but_one = [exact_total(rents(), usable.drop(row)).gram for row in (2, 4, 5, 8)]
+    assert sum((total == gram).all() for gram in but_one) == 1
     left_out = eranos.check(BY_PERSON, table).left_out
     assert left_out == {"no_target": 1, "no_id": 2, "over_max_rows": 1}
 
@@ -153,7 +154,7 @@ def test_check_reports_clipped_transformed_cells():
     assert (report["rows"], report["used"], report["privacy"]) == (4, 3, "none")
     rent = report["columns"]["rent"]
     assert (rent["missing"], rent["clipped"], rent["mean"]) == (1, 1, pytest.approx(6))
-    assert report["columns"]["lift"]["counts"] == {"0": 1, "1": 3}
+    assert report["columns"]["lift"]["counts"] == {"0": 1, "1": 2}
 
 
 def test_an_exact_release_needs_the_studys_consent_and_is_marked(ledger):

@@ -238,7 +238,7 @@ REFUSED = {
     "Line 32 .* 5 cells where 4": CLEAN + "900,50,5,Oslo,1\n",
     "'1,234' in column 'rent' may be 1234 or 1.234.*--decimal": HEADER + '\n"1,234",50,Oslo,1\n',
     "ambiguous decimal mark: '1.234'": "rent;area;city;lift\n1.234;50;Oslo;1\n",
-    "mixes decimal marks.*'50,5'": CLEAN + '900,"50,5",Oslo,1\n',
+    "mixes decimal marks.*'50,5'": CLEAN + '900,"50,5",Oslo,1\n900,50.5,Oslo,1\n',
     "mixes decimal marks.*'1.234'": HEADER + '\n"900,5",50,Oslo,1\n1.234,50,Oslo,1\n',
     "2 sheets that could be the table: 'Sheet1'.*'Sheet3'": workbook(ROWS, NOTES, ROWS[:5]),
     "Sheet 'Sheet1' .* 2 columns that could be 'area'": workbook(rows_of(TABLE.assign(Area=1))),

@@ -82,6 +82,10 @@ class Dialect:
     sheet: Annotated[
         str | None, Option(metavar="NAME", help="A workbook's sheet, if a message asks for it.")
     ] = None
+    mapping: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Your own column names, codes and units, in TOML."),
+    ] = None
 
     def named(self, path: Path, columns: str | None) -> "eranos.TableFile":
         return eranos.TableFile(
@@ -91,6 +95,7 @@ class Dialect:
             decimal=self.decimal,
             delimiter="\t" if self.delimiter in ("tab", r"\t") else self.delimiter,
             sheet=self.sheet,
+            mapping=self.mapping,
         )
 
 

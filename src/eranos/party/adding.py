@@ -86,7 +86,12 @@ def add_columns(
 
     reading = Reading(encoding, data)
     entries = Entries(encoding, [earlier(one) for one in parts], epsilon)
-    total, intake = exact_entries(entries, reading.selection(reading.reader)), reading.intake()
+    total, intake = exact_entries(entries, reading), reading.intake()
+    if reading.outcomes.left_out["over_max_rows"] and not all(c.fingerprint for c in charges):
+        raise InputError(
+            "Version 0.1.0 released each person's first rows, and the new columns would be read "
+            "from others. Nothing was charged. Make a release for the wider study."
+        )
     if blank := [name for name in columns if not reading.reader.tallies[name].present]:
         raise InputError(
             f"The table has no usable cell of {quoted(blank)}, so nothing was charged. Check the "
@@ -205,7 +210,7 @@ def _as_released(
 ) -> tuple[Intake, Callable[[bytes], Likeness]]:
     """The table's earlier columns, which the gate holds against those that were released."""
     reading = Reading(encoding, data)
-    total = summed(reading.selection(reading.reader), encoding, last.anchor, last.epsilon)
+    total = summed(reading, encoding, last.anchor, last.epsilon)
     exact = noised_statistics(total, encoding, secure_sampler, None, last.anchor)
     intake, request = reading.intake(), replace(request, method=last.method)
     return intake, lambda stored: likeness_of(

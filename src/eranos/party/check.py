@@ -1,7 +1,7 @@
 """Show a party how its table is read, and what its rows say of the study's terms."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from eranos.display import plots
@@ -41,11 +41,13 @@ _BEFORE_CHANGING = (
 class TableCheck(Result):
     """How a table is read. These are exact figures about raw rows, and are not private.
 
-    Of the `rows` that were read, a release would count `used`. Each of `columns` has `missing`,
-    `unreadable` (which are among the missing) and `clipped`, and then either `counts` by level or
-    the `mean` and `sd` of its clipped, transformed cells. `epsilon` is what a first release would
-    spend, if one was given, and `notes` say why that is less. `weaknesses` are what these rows
-    show that the study will struggle to determine, each with `cause`, `columns`, `why` and `cure`.
+    Of the `rows` that were read, a release would count `used`, and `columns` describes those. Each
+    has `cells`, `missing`, `unreadable` (which are among the missing) and `clipped`, and then
+    either `counts` by level or the `mean` and `sd` of its clipped, transformed cells. A missing
+    cell is counted also where it is why its row is left out. `mapped` says what the site's mapping
+    does to each column. `epsilon` is what a first release would spend, if one was given, and
+    `notes` say why that is less. `weaknesses` are what these rows show that the study will struggle
+    to determine, each with `cause`, `columns`, `why` and `cure`.
     For a count or a time to an event, `events` has their number, the time `at_risk` and the `rate`,
     and `about_events` says so in words. For a network, `training` has the `units` that count, the
     `trained_weights`, `steps`, `expected_batch`, `noise_multiplier`, rough `seconds`, and the
@@ -66,6 +68,7 @@ class TableCheck(Result):
     about_events: Sequence[str] = ()
     training: Mapping[str, Any] | None = None
     about_training: Sequence[str] = ()
+    mapped: Mapping[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """What `eranos check --json` prints."""
@@ -75,7 +78,7 @@ class TableCheck(Result):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw how much of each column is missing or clipped."""
         series = {
-            key: [100 * column[key] / max(self.rows, 1) for column in self.columns.values()]
+            key: [100 * column[key] / max(column["cells"], 1) for column in self.columns.values()]
             for key in ("missing", "clipped")
         }
         title = "Missing and clipped cells (not private)"
@@ -88,10 +91,14 @@ class TableCheck(Result):
                 f"{key.replace('_', ' ')} {value!r}" for key, value in self.dialect.items() if value
             )
             title += f" ({', '.join(parts)})"
-        notes = [*self.about_events, *self.about_training]
+        notes = [f"Mapped {name}: {words}." for name, words in self.mapped.items()]
+        notes += [*self.about_events, *self.about_training]
         notes += [f"Warning: {finding}" for finding in self.warnings]
         if capped := self.left_out["over_max_rows"]:
-            notes.append(f"Left out {counted(capped, 'row')} past a person's max_rows.")
+            notes.append(
+                f"Left out {counted(capped, 'row')} past a person's max_rows. Those that count are "
+                "a sample in which each of the person's rows has the same chance."
+            )
         notes += [f"Hard to estimate: {one['why']} Cure: {one['cure']}" for one in self.weaknesses]
         if self.weaknesses:
             notes.append(_BEFORE_CHANGING)
@@ -149,9 +156,9 @@ def check(
 
         own = TrainingRows.of(encoding, data, model)
     reading = Reading(encoding, own.table, inputs=own.steady) if own else Reading(encoding, data)
-    reader, selection, found = reading.reader, reading.selection, list[Weakness]()
+    reader, found = reading.reader, list[Weakness]()
     if encoding.kind.has_table:
-        found = weaknesses(Profile.of(encoding, selection(reader), reader.tallies), CERTAIN)
+        found = weaknesses(Profile.of(encoding, reading, reader.tallies), CERTAIN)
     intake = reading.intake() if encoding.kind.has_table else reading.finished()
     doubts = [*intake.slips, *(one.words for one in intake.crowded)]
     notes, spent = list[str](), None
@@ -172,19 +179,16 @@ def check(
     if own:
         rehearsal = own.rehearsal(events, device)
         doubts += [*own.warnings, *_lacking_classes(study, reader.tallies[study.target.column])]
-    dialect = reader.source.dialect
+    dialect, mapping = reader.source.dialect, reader.source.mapping
+    rules = {name: mapping.column(name).words() for name in reader.source.columns if mapping}
     return TableCheck(
         rows=reader.rows,
-        used=selection.used,
-        left_out={
-            **reading.outcomes.left_out,
-            "no_id": selection.no_person,
-            "over_max_rows": selection.over_cap,
-        },
+        used=intake.count,
+        left_out=dict(reading.outcomes.left_out),
         columns={
             code.name: _column(code, reader.tallies[code.name], study) for code in reader.codes
         },
-        dialect={**dialect, "decimal": reader.numbers.mark} if dialect else {},
+        dialect={**dialect, "decimal": reader.cells.numbers.mark} if dialect else {},
         warnings=(*intake.all_warnings, *lacking(encoding, intake), *doubts),
         epsilon=spent,
         notes=tuple(notes),
@@ -193,6 +197,7 @@ def check(
         about_events=tuple(reading.outcomes.summary()),
         training=rehearsal.to_dict() if rehearsal else None,
         about_training=tuple(rehearsal.summary(study)) if rehearsal else (),
+        mapped={name: "; ".join(words) for name, words in rules.items() if words},
     )
 
 
@@ -236,7 +241,12 @@ def _allowance(
 
 
 def _column(code: NumberCode | LevelCode, tally: Tally, study: Study) -> dict[str, Any]:
-    cells = {"missing": tally.missing, "unreadable": tally.unreadable, "clipped": tally.clipped}
+    cells = {
+        "cells": tally.cells,
+        "missing": tally.missing,
+        "unreadable": tally.unreadable,
+        "clipped": tally.clipped,
+    }
     if isinstance(code, LevelCode):
         counts = {label(level): tally.levels[index] for index, level in enumerate(code.levels)}
         return {**cells, "counts": counts}

@@ -88,7 +88,7 @@ def likeness_of(
     if stored.statistics.bounds != exact.bounds:
         return Likeness(same=False if recounted else None)
     same, overlapping = _compared(stored.statistics, exact)
-    # Where a person's first rows count, the same table in another order gives other sums.
+    # Such a release is of each person's first rows, and these sums are of a sample of them.
     if same is False and encoding.study.privacy.unit:
         same = None
     return Likeness(False if recounted else same, overlapping)

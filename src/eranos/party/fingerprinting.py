@@ -1,6 +1,6 @@
 """Fingerprint a table as it is read, and notice a person who spans several units."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -20,7 +20,7 @@ from eranos.privacy.fingerprint import (
     mixed,
 )
 from eranos.study.codes import LevelCode, NumberCode
-from eranos.study.rows import AsRead, Rows
+from eranos.study.rows import Block
 from eranos.tables.cells import ABSENT, COMMON_BLANKS, as_written, loose
 from eranos.tables.header import name_key
 
@@ -57,8 +57,9 @@ class Fingerprinter:
         self._sample, self._columns = RowSample(), dict[np.uint64, Ints]()
         self._ids: dict[str, list[Hashes]] = {}
 
-    def __call__(self, rows: Rows, cells: AsRead, ids: Mapping[str, pa.Array]) -> None:
-        columns = {hash_of(name_key(c.name)): _hashed(c, read) for c, read in cells.items()}
+    def __call__(self, block: Block) -> None:
+        rows, cells, ids = block.rows, block.cells, block.ids
+        columns = {hash_of(name_key(c.name)): _hashed(c, one.read) for c, one in cells.items()}
         if self._inputs is not None:
             columns[hash_of("")] = self._inputs[self._read : self._read + len(rows)]
         self._read += len(rows)

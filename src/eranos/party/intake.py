@@ -1,7 +1,7 @@
-"""One pass over a party's table: the rows that count, their fingerprint, and the warnings."""
+"""A reading of a party's table: the rows that count, their fingerprint, and the warnings."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from eranos.party.fingerprinting import Crowding, Fingerprinter
+from eranos.party.misreadings import OncePerPerson, misreadings
 from eranos.party.outcomes import Outcomes
-from eranos.party.statistics import Selection
 from eranos.privacy.fingerprint import Fingerprint, hashed_array
 from eranos.study.cell_warnings import cell_warnings, scale_warnings
 from eranos.study.encoding import Encoding
@@ -24,7 +24,7 @@ class Intake:
 
     `count` is what a release would count: the rows that it uses, or for DP-SGD their units.
     `absent` has the optional columns that the header lacks, and `blank` those with no usable cell.
-    `slips` are signs that the outcome is misread.
+    `slips` are signs that the table is misread.
     """
 
     count: int
@@ -48,7 +48,7 @@ class Intake:
 
 
 class Reading:
-    """One pass over a party's table. `inputs` is an array of features that it lacks, by row."""
+    """One reading of a party's table. `inputs` is an array of features that it lacks, by row."""
 
     def __init__(
         self, encoding: Encoding, data: Table, *, people: bool = True, inputs: Any = None
@@ -57,15 +57,18 @@ class Reading:
         hashes = None if inputs is None else hashed_array(np.asarray(inputs))
         self._fingerprinter, self._data = Fingerprinter(privacy.unit, hashes), data
         self.outcomes = Outcomes(encoding.study)
-        watch = self._fingerprinter, self.outcomes
-        self.reader = RowReader(encoding, data, people=people, watch=watch)
-        self.selection = Selection(privacy)
+        self._once = OncePerPerson(encoding.study.features if privacy.unit else ())
+        watch = self._fingerprinter, self.outcomes, self._once
+        self.reader = RowReader(encoding, data, people=people, capped=True, watch=watch)
+
+    def __iter__(self) -> Iterator[Rows]:
+        """The rows that count."""
+        return (rows.labeled() for rows in self.reader)
 
     def intake(self) -> Intake:
         """Once every row has been read."""
-        reader, selection, seen = self.reader, self.selection, self._fingerprinter
-        of_outcomes = self.outcomes.warnings(selection.no_person)
-        warnings = (*cell_warnings(reader), *of_outcomes, *scale_warnings(reader))
+        reader, seen = self.reader, self._fingerprinter
+        warnings = (*cell_warnings(reader), *self.outcomes.warnings(), *scale_warnings(reader))
         path = self._data.path if isinstance(self._data, TableFile) else self._data
         folder = Path(path).parent if isinstance(path, str | os.PathLike) else None
         fingerprint = seen.fingerprint()
@@ -73,12 +76,14 @@ class Reading:
         optional = [name for name, one in reader.encoding.study.features.items() if one.optional]
         absent = tuple(name for name in optional if name not in reader.source.columns)
         blank = tuple(n for n in optional if n not in absent and not reader.tallies[n].present)
-        slips = tuple(self.outcomes.slips(reader.tallies))
-        return Intake(selection.used, warnings, crowded, fingerprint, folder, absent, blank, slips)
+        slips = (*self.outcomes.slips(reader.tallies), *misreadings(reader, self._once))
+        return Intake(
+            self.outcomes.used, warnings, crowded, fingerprint, folder, absent, blank, slips
+        )
 
     def finished(self) -> Intake:
         """Read every row, and keep none."""
-        for _ in self.selection(self.reader):
+        for _ in self:
             pass
         return self.intake()
 
@@ -89,5 +94,4 @@ def selected_rows(
     """The rows that count, all at once. `group` is each one's position."""
     reading = Reading(encoding, data, people=people, inputs=inputs)
     rows = gathered(reading.reader, encoding.size)
-    rows = gathered(reading.selection([replace(rows, group=np.arange(len(rows)))]), encoding.size)
-    return rows, reading.intake()
+    return replace(rows, group=np.arange(len(rows))).labeled(), reading.intake()

@@ -9,14 +9,12 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from scipy.special import pdtr, pdtrc
 
 from eranos.arrays import Bools, Floats
 from eranos.display.text import counted, listed, quoted
-from eranos.study.codes import LevelCode
 from eranos.study.follow_up import FollowUp
-from eranos.study.rows import AsRead, Rows
+from eranos.study.rows import Block, Rows
 from eranos.study.tallies import Tally
 from eranos.study.terms import Study
 from eranos.tables.cells import ABSENT
@@ -34,6 +32,7 @@ _MUCH_LATE, _MUCH_CLIPPED = 0.25, 0.1
 # An interval is thin under this part of an even share of the events.
 _THIN = 0.1
 _REASONS = {
+    "totals": "labeled as totals or averages",
     "no_target": "without a usable target",
     "no_exposure": "without an exposure above 0",
     "no_status": "without a usable status",
@@ -49,26 +48,30 @@ class Outcomes:
 
     def __init__(self, study: Study) -> None:
         self._study, self._target = study, study.target
-        self.left_out = Counter({"no_target": 0})
+        self.left_out = Counter({"no_target": 0, "no_id": 0, "over_max_rows": 0})
+        self.used = 0
         self._events, self._at_risk = np.zeros((2, study.target.intervals))
-        self._lost = self._rows = self._capped = self._negative = 0.0
+        self._lost = self._capped = self._negative = 0.0
 
-    def __call__(self, rows: Rows, cells: AsRead, _: Mapping[str, pa.Array]) -> None:
+    def __call__(self, block: Block) -> None:
         read = {
-            code.name: np.where(one == ABSENT, np.nan, one)
-            if isinstance(code, LevelCode)
-            else np.asarray(one, dtype=np.float64)
-            for code, one in cells.items()
+            code.name: np.where(one.missing, np.nan, one.read)
+            for code, one in block.cells.items()
+            if code.name in self._target.columns
         }
-        unused = np.isnan(rows.y)
-        kept = rows.labeled()
-        own = {name: read[name][~unused] for name in self._target.columns}
-        self._rows += len(kept)
+        rows, kept = block.rows, block.rows.where(block.counts)
+        own = {name: read[name][block.counts] for name in self._target.columns}
+        self.used += len(kept)
         if self._target.breaks:
             self._add_times(kept, own)
         elif self._target.rate:
             self._add_counts(kept, own[self._target.column])
-        for reason, applies in self._reasons(read):
+        unused = np.isnan(rows.y)
+        nameless = rows.person == ABSENT
+        self.left_out["no_id"] += int(np.count_nonzero(~unused & nameless))
+        self.left_out["over_max_rows"] += int(np.count_nonzero(~(unused | nameless | block.counts)))
+        totals = [("totals", block.totals)] if block.totals.any() else []
+        for reason, applies in (*totals, *self._reasons(read)):
             self.left_out[reason] += int(np.count_nonzero(unused & applies))
             unused &= ~applies
 
@@ -128,7 +131,7 @@ class Outcomes:
             return
         unit = target.column if target.breaks else target.exposure
         yield (
-            f"The usable rows have {found['events']:,.0f} events in {found['at_risk']:,.6g} "
+            f"The rows that count have {found['events']:,.0f} events in {found['at_risk']:,.6g} "
             + (f"units of {unit} at risk" if unit else "rows")
             + f": a rate of {found['rate']:.2g}, where the study expects {target.rate:g}."
         )
@@ -141,13 +144,12 @@ class Outcomes:
         elif self._capped:
             yield self._clipping()
 
-    def warnings(self, no_person: int) -> Iterator[str]:
-        """`no_person` is how many further rows had no privacy unit."""
+    def warnings(self) -> Iterator[str]:
         timed = {"no_target": "without a time of 0 or more"} if self._target.breaks else {}
         for reason, words in (_REASONS | timed).items():
             if self.left_out[reason]:
                 yield f"Left out {counted(self.left_out[reason], 'row')} {words}."
-        if no_person:
+        if no_person := self.left_out["no_id"]:
             yield f"Left out {counted(no_person, 'row')} without a {self._study.privacy.unit!r}."
         if self._rests_on_rate:
             yield from self._of_rate()
@@ -156,7 +158,7 @@ class Outcomes:
     def slips(self, tallies: Mapping[str, Tally]) -> Iterator[str]:
         """Signs that the outcome is misread, which would spoil everyone's estimates."""
         target = self._target
-        if self._rows and target.positive:
+        if self.used and target.positive:
             yield from self._of_status(status := target.event or target.column, tallies[status])
         if not self._rests_on_rate:
             return
@@ -191,7 +193,7 @@ class Outcomes:
     def _rests_on_rate(self) -> bool:
         """A rate without features has sufficient statistics, which need no good guess."""
         target = self._target
-        return bool(self._rows and (target.breaks or (target.rate and self._study.features)))
+        return bool(self.used and (target.breaks or (target.rate and self._study.features)))
 
     def _off_by(self, factor: float) -> bool:
         events, expected = self._events.sum(), (self._target.rate or 0) * self._at_risk.sum()

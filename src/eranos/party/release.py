@@ -167,7 +167,7 @@ def _read(
     reading = Reading(encoding, data)
     # Idle BLAS threads spin, and would take a core from the thread that parses the file.
     with threadpool_limits(1, "blas"):
-        total = summed(reading.selection(reading.reader), encoding, anchor, epsilon)
+        total = summed(reading, encoding, anchor, epsilon)
     return total, reading.intake()
 
 

@@ -1,12 +1,9 @@
 """From encoded rows to a release: select, clip, sum and add noise."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from eranos.arrays import Ints
 from eranos.errors import InputError
 from eranos.messages.base import FORMAT, PrivacyLabel
 from eranos.messages.release import (
@@ -33,45 +30,10 @@ from eranos.study.description import Describer
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import agreed_terms
 from eranos.study.rows import Rows
-from eranos.study.terms import Privacy, Study
-from eranos.tables.cells import ABSENT
+from eranos.study.terms import Study
 
 _METHODS: dict[type, Any] = {Statistics: "statistics", Update: "dp-sgd", Answers: "probes"}
 _ON_BASIS = "The study's model is on a basis. Use eranos.fusion.release_rows or release_model."
-
-
-@dataclass
-class Selection:
-    """Keeps the rows that count: those with a target and, by person, each one's first few."""
-
-    privacy: Privacy
-    used: int = 0
-    no_person: int = 0
-    over_cap: int = 0
-    _seen: Ints = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
-
-    def __call__(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
-        for block in blocks:
-            rows = block.labeled()
-            rows = self._capped(rows) if self.privacy.unit else rows
-            self.used += len(rows)
-            yield rows
-
-    def _capped(self, rows: Rows) -> Rows:
-        known = rows.where(rows.person != ABSENT)
-        self.no_person += len(rows) - len(known)
-        order = np.argsort(known.person, kind="stable")
-        people = known.person[order]
-        if len(people) and people[-1] >= len(self._seen):
-            self._seen = np.pad(self._seen, (0, 2 * people[-1] + 1 - len(self._seen)))
-        earlier = np.empty_like(people)
-        earlier[order] = (
-            self._seen[people] + np.arange(len(people)) - np.searchsorted(people, people)
-        )
-        np.add.at(self._seen, people, 1)
-        kept = known.where(earlier < self.privacy.max_rows)
-        self.over_cap += len(known) - len(kept)
-        return kept
 
 
 def summed(

@@ -19,8 +19,9 @@ from eranos.errors import InputError
 from eranos.inference.cohorts import READERS
 from eranos.mediator.rounds import interim
 from eranos.messages.release import Anchor, Described, Release, Statistics, Update
-from eranos.party.statistics import Selection, labeled, noised_statistics, summed
+from eranos.party.statistics import labeled, noised_statistics, summed
 from eranos.privacy.accounting import Event, composed_epsilon, noise_multiplier
+from eranos.privacy.fingerprint import hashed_array, mixed
 from eranos.privacy.gaussian_mechanism import (
     SUM_STEPS,
     ExactSum,
@@ -32,6 +33,7 @@ from eranos.simulation.behaviors import HONEST, Behavior
 from eranos.simulation.learners import places
 from eranos.study.encoding import Encoding
 from eranos.study.rows import Rows, gathered
+from eranos.study.selection import within_cap
 from eranos.study.terms import Study
 
 if TYPE_CHECKING:
@@ -61,8 +63,11 @@ class Sender:
 
     @classmethod
     def of(cls, name: str, rows: Rows, encoding: Encoding) -> "Sender":
-        counted = gathered(Selection(encoding.study.privacy)([rows]), encoding.size)
-        return cls(name, counted, encoding)
+        rows, privacy = rows.labeled(), encoding.study.privacy
+        if privacy.unit:
+            start, features = mixed(rows.person.astype(np.uint64) + 1), hashed_array(rows.x.T)
+            rows = rows.where(within_cap(rows.person, start, rows.y, features, privacy.max_rows))
+        return cls(name, rows, encoding)
 
     @cached_property
     def _sums(self) -> dict[object, ExactSum]:

@@ -38,11 +38,11 @@ def cell_warnings(reader: RowReader) -> Iterator[str]:
             formulas = any(text.startswith("=") for text in tally.examples)
             yield (
                 f"{cells} {kind}, such as {quoted(tally.examples)}; they count as missing. "
-                "If that is not what they mean, mend them before releasing."
+                "If that is not what they mean, mend them, or give their codes in a --mapping."
                 + (_UNCALCULATED if formulas else "")
             )
-        elif reader.rows and not tally.present and code.name in reader.source.columns:
-            yield f"Column {code.name!r} is missing in every row."
+        elif 0 < tally.cells == tally.missing and code.name in reader.source.columns:
+            yield f"Column {code.name!r} is missing in every row that counts."
         # A time or an exposure has no range. One below 0 leaves its row out, which is said apart.
         ranged = isinstance(code, NumberCode) and code != amount_code(code.name)
         if (
@@ -83,7 +83,7 @@ def _misnamed(reader: RowReader) -> Iterator[str]:
         if name not in source.columns and (near := near_name(name, spare)):
             yield (
                 f"There is no column {name!r}, so it counts as missing in every row. If {near!r} "
-                "is meant for it, rename that."
+                "is meant for it, rename that, or name it in a --mapping."
             )
 
 

@@ -4,25 +4,32 @@ The tallies are exact, and are for the party's own eyes. None leaves the party.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from eranos.arrays import Bools, Floats, Ints
-from eranos.study.codes import LevelCode, NumberCode, amount_code, exposure_code, status_code
+from eranos.errors import InputError
+from eranos.privacy.fingerprint import hashed_array, hashed_ids
+from eranos.study.cells import CellReader, Cells, Code
+from eranos.study.codes import amount_code, exposure_code, status_code
 from eranos.study.encoding import Encoding
 from eranos.study.follow_up import FollowUp
-from eranos.study.tallies import Tally
-from eranos.tables.cells import ABSENT, Numbering, NumberReader, Scalar, read_levels
+from eranos.study.selection import within_cap
+from eranos.study.tallies import Tally, tally
+from eranos.tables.baselines import REDCAP_COLUMNS, carried
+from eranos.tables.cells import (
+    ABSENT,
+    Numbering,
+    as_written,
+)
 from eranos.tables.header import names_a_person
 from eranos.tables.opening import open_table
-from eranos.tables.source import Chunk, Table, Wanted
+from eranos.tables.source import LEADING, Chunk, Table, Wanted
 
 # Bounds the memory of one block, however many dummies the study's categories expand to.
 _BLOCK_NUMBERS = 2**21
-# Each column's numbers, or its levels' indices, before any clipping.
-AsRead = dict[NumberCode | LevelCode, Floats | Ints]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +66,28 @@ class Rows:
         return self.where(~np.isnan(self.y))
 
 
-# Takes a block of rows, their cells, and the columns that hold people's ids.
-Watch = Callable[[Rows, AsRead, Mapping[str, pa.Array]], None]
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Consecutive rows, with their `cells` and the columns that hold people's `ids`.
+
+    `totals` marks the rows of totals, whose `y` is NaN. Of the rows with a `y`, those in `counts`
+    have a person if they need one, and are within that person's cap.
+    """
+
+    rows: Rows
+    cells: Mapping[Code, Cells]
+    ids: Mapping[str, pa.Array]
+    totals: Bools
+    counts: Bools
 
 
 class RowReader:
-    """One pass over a table. Iterate for the rows; the tallies are complete afterwards.
+    """Reads a table. Iterate for the rows; the tallies are complete afterwards.
 
-    `target` and `people` say whether the target and the study's privacy unit are needed. `by`
-    names a column whose labels divide the rows into groups. Each `watch` sees every block, with
-    any column that is named like a person's id. With `entry`, any time of entry is read even
+    `target` and `people` say whether the target and the study's privacy unit are needed. With
+    `capped`, a person's rows beyond `max_rows` come without a `y`, and the table is read twice.
+    `by` names a column whose labels divide the rows into groups. Each `watch` sees every block,
+    with any column that is named like a person's id. With `entry`, any time of entry is read even
     without the target, and `x[0]` is NaN where it is missing.
     """
 
@@ -80,15 +99,16 @@ class RowReader:
         target: bool = True,
         entry: bool = False,
         people: bool = False,
+        capped: bool = False,
         by: str | None = None,
         name: str = "The table",
-        watch: Sequence[Watch] = (),
+        watch: Sequence[Callable[[Block], None]] = (),
     ) -> None:
         study = encoding.study
         self.encoding, self._by, self._watch = encoding, by, watch
-        self._as_read: AsRead = {}
         self._target = study.target.column if target else None
         self.unit = study.privacy.unit if people else None
+        self._capped = bool(capped and self.unit)
         needed = [column for column, feature in study.features.items() if not feature.optional]
         self._exposure = exposure_code(study.target)
         self._status = status_code(study.target) if target and study.target.event else None
@@ -98,114 +118,120 @@ class RowReader:
         names = (self._target, *(code.name for code in outcome), *needed, self.unit, by)
         required = list(dict.fromkeys(filter(None, names)))
         optional = [column for column in study.features if column not in required]
+        unit = study.privacy.unit
+        # A prediction needs no person, but may take a person's baseline values as a release does.
+        beside = (
+            [n for n in (unit, *REDCAP_COLUMNS) if n not in (*required, *optional)] if unit else []
+        )
         # With nothing to look for, any column will do to count the rows by.
         wanted = Wanted(
-            required, optional, others=not (required or optional), aligned=not target,
-            also=names_a_person if watch else None,
+            required, [*optional, *beside] if required else optional,
+            others=not (required or optional), aligned=not target,
+            also=names_a_person if watch else None, leading=2 if target else 0,
         )  # fmt: skip
         self.source = open_table(table, wanted, name)
-        terms = {*required, *optional} - {self.unit}
-        self._ids = [column for column in self.source.columns if column not in terms]
+        if unit and unit in self.source.columns:
+            self.source = carried(self.source, unit, list(study.features))
+        terms = {*required, *optional, *beside} - {self.unit}
+        self._ids = [n for n in self.source.columns if not (n in terms or n.startswith(LEADING))]
         features = [term.code for term in encoding.terms]
         features += outcome
         self.codes = [encoding.target, *features] if target else features
-        numeric = [code.name for code in self.codes if isinstance(code, NumberCode)]
-        self.numbers = NumberReader(self.source, [n for n in numeric if n in self.source.columns])
+        self.cells = CellReader(study, self.source, self.codes)
         self.people, self.groups = Numbering(), Numbering(forgiving=True)
         self.tallies = {code.name: Tally() for code in self.codes}
-        self.rows = self.padded = 0
+        self.rows = self.padded = self.totals = 0
 
     def __iter__(self) -> Iterator[Rows]:
-        step = _BLOCK_NUMBERS // self.encoding.size
-        for chunk in self.numbers.chunks(as_text=self._by):
-            self.rows += chunk.rows
+        people, chosen = self._chosen() if self._capped else (None, None)
+        for chunk in self._chunks():
+            rows, columns, totals = self._encoded(chunk)
+            counts = self._usable(rows)
+            if people is not None and chosen is not None:
+                here = slice(self.rows, self.rows + len(rows))
+                if not np.array_equal(people[here], np.where(counts, rows.person, ABSENT)):
+                    raise InputError(f"{self.source.name} changed while it was read. Try again.")
+                counts = chosen[here]
+            self.rows += len(rows)
             self.padded += chunk.padded
+            self.totals += int(np.count_nonzero(totals))
+            ids = {name: chunk.cells[name] for name in self._ids}
+            block = Block(rows, columns, ids, totals, counts)
+            tally(self.tallies, block, self.encoding, self.cells)
+            for watch in self._watch:
+                watch(block)
+            yield replace(rows, y=np.where(counts, rows.y, np.nan)) if self._capped else rows
+
+    def _chunks(self) -> Iterator[Chunk]:
+        step = _BLOCK_NUMBERS // self.encoding.size
+        for chunk in self.cells.numbers.chunks(as_text=self._by):
             for start in range(0, chunk.rows, step):
                 part = {name: cells.slice(start, step) for name, cells in chunk.cells.items()}
-                rows = self._encoded(Chunk(part))
-                for watch in self._watch:
-                    watch(rows, self._as_read, {name: part[name] for name in self._ids})
-                yield rows
+                yield Chunk(part, 0 if start else chunk.padded)
 
-    def _encoded(self, chunk: Chunk) -> Rows:
+    def _usable(self, rows: Rows) -> Bools:
+        return np.asarray((rows.person != ABSENT) & ~(np.isnan(rows.y) & bool(self._target)))
+
+    def _chosen(self) -> tuple[Ints, Bools]:
+        """Each row's person, or ABSENT if it is not usable, and which rows are within the cap."""
+        assert self.unit
+        # Columns that are added later must find the rows that were released.
+        released = ~self.encoding.added
+        parts = [
+            (np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, np.uint64))
+        ]
+        for chunk in self._chunks():
+            rows, _, _ = self._encoded(chunk)
+            person = np.where(self._usable(rows), rows.person, ABSENT)
+            start = hashed_ids(as_written(chunk.cells[self.unit]))
+            parts.append((person, start, rows.y, hashed_array(rows.x[released].T)))
+        people, start, y, features = map(np.concatenate, zip(*parts, strict=True))
+        chosen, most = people != ABSENT, self.encoding.study.privacy.max_rows
+        chosen[chosen] = within_cap(
+            people[chosen], start[chosen], y[chosen], features[chosen], most
+        )
+        return people, chosen
+
+    def _encoded(self, chunk: Chunk) -> tuple[Rows, dict[Code, Cells], Bools]:
         study, count = self.encoding.study, chunk.rows
+        columns = self.cells.columns(chunk)
         x = np.zeros((self.encoding.size, count))
-        x[0], incomplete = 1, np.zeros(count, dtype=bool)
+        x[0] = 1
+        totals = self.cells.totals(chunk, columns) if self._target else np.zeros(count, dtype=bool)
+        unused = totals.copy()
         for term in self.encoding.terms:
-            code, spellings = term.code, study.features[term.code.name].missing
-            cells = (
-                chunk.cells[code.name] if code.name in chunk.cells else pa.nulls(count, "string")
-            )
-            x[term.span], missing = self._column(code, cells, spellings)
+            column = columns[term.code]
+            x[term.span] = column.encoded
             if term.flag is not None:
-                x[term.flag] = missing
-            elif study.model.complete_cases and code.name in chunk.cells:
+                x[term.flag] = column.missing
+            elif study.model.complete_cases and term.code.name in chunk.cells:
                 # The releases that a column is added to have counted the row already.
-                incomplete |= missing & ~self.encoding.added[term.span.start]
+                unused |= column.missing & ~self.encoding.added[term.span.start]
         self.encoding.expanded(x)
         y = np.full(count, np.nan)
         if self._target:
-            cells = chunk.cells[self._target]
-            values, missing = self._column(self.encoding.target, cells, study.target.missing)
-            y = np.where(missing | incomplete, np.nan, values.ravel())
+            column = columns[self.encoding.target]
+            y = np.where(column.missing | unused, np.nan, column.encoded.ravel())
         if self._exposure:
-            x[0], missing = self._number(self._exposure, chunk.cells[self._exposure.name], ())
-            x[0, missing] = np.nan
-            y[missing | (x[0] == 0)] = np.nan
+            column = columns[self._exposure]
+            x[0] = np.where(column.missing, np.nan, column.encoded)
+            y[column.missing | (x[0] == 0)] = np.nan
+        entries, unknown = np.zeros(count), np.zeros(count, dtype=bool)
+        if self._entry:
+            entries, unknown = columns[self._entry].encoded, ~(columns[self._entry].read >= 0)
         if self._status:
-            x[0], y = self._followed(self._status, chunk, y)
+            status = columns[self._status]
+            # A negative time is a code for a missing one, and not a time of 0.
+            y[status.missing | unknown | (columns[self.encoding.target].read < 0)] = np.nan
+            x[0], y = FollowUp.of(study.target).encoded(y, status.encoded[0] > 0, entries)
         elif self._entry:
-            entries, unknown = self._entries(chunk)
             x[0] = np.where(unknown, np.nan, 1 - entries / FollowUp.of(study.target).horizon)
         zeros = np.zeros(count, dtype=np.int64)
         person = self.people.read(chunk.cells[self.unit]) if self.unit else zeros
         group = self.groups.read(chunk.cells[self._by]) if self._by else zeros
-        read = [self._as_read[term.code] for term in self.encoding.terms if study.describe]
-        return Rows(x, y, person, group, np.array(read, dtype=np.float64) if read else None)
-
-    def _followed(self, status: LevelCode, chunk: Chunk, times: Floats) -> tuple[Floats, Floats]:
-        target = self.encoding.study.target
-        (events,), missing = self._level(status, chunk.cells[status.name], target.missing)
-        entries, unknown = self._entries(chunk)
-        # A negative time is a code for a missing one, and not a time of 0.
-        missing |= unknown | (self._as_read[self.encoding.target] < 0)
-        return FollowUp.of(target).encoded(np.where(missing, np.nan, times), events > 0, entries)
-
-    def _entries(self, chunk: Chunk) -> tuple[Floats, Bools]:
-        if not self._entry:
-            return np.zeros(chunk.rows), np.zeros(chunk.rows, dtype=bool)
-        entries, unknown = self._number(self._entry, chunk.cells[self._entry.name], ())
-        return entries, unknown | (self._as_read[self._entry] < 0)
-
-    def _column(
-        self, code: NumberCode | LevelCode, cells: pa.Array, spellings: Sequence[Scalar]
-    ) -> tuple[Floats, Bools]:
-        if isinstance(code, NumberCode):
-            return self._number(code, cells, spellings)
-        return self._level(code, cells, spellings)
-
-    def _number(
-        self, code: NumberCode, cells: pa.Array, spellings: Sequence[Scalar]
-    ) -> tuple[Floats, Bools]:
-        raw, unreadable = self.numbers.read(code.name, cells, spellings)
-        self._as_read[code] = raw
-        bounded, outside = code.bounded(raw)
-        values, missing = code.standardized(bounded), np.isnan(raw)
-        values[missing] = 0
-        tally = self.tallies[code.name]
-        tally.add_cells(len(raw), int(np.count_nonzero(missing)), unreadable)
-        tally.add_numbers(values, int(np.count_nonzero(outside)))
-        return values, missing
-
-    def _level(
-        self, code: LevelCode, cells: pa.Array, spellings: Sequence[Scalar]
-    ) -> tuple[Floats, Bools]:
-        indices, unknown = read_levels(cells, code.levels, spellings)
-        self._as_read[code], missing = indices, indices == ABSENT
-        tally = self.tallies[code.name]
-        tally.add_cells(len(indices), int(np.count_nonzero(missing)), unknown)
-        tally.add_levels(indices)
-        return code.table[:, indices], missing
+        read = [columns[term.code].read for term in self.encoding.terms if study.describe]
+        cells = np.array(read, dtype=np.float64) if read else None
+        return Rows(x, y, person, group, cells), columns, totals
 
 
 def gathered(blocks: Iterable[Rows], size: int) -> Rows:

@@ -2,43 +2,77 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from eranos.arrays import Floats, Ints
+from eranos.arrays import Bools, Floats, Ints
+from eranos.study.cells import CellReader
+from eranos.study.codes import LevelCode
+from eranos.study.encoding import Encoding
 
-_EXAMPLES = 5
+if TYPE_CHECKING:
+    from eranos.study.rows import Block
+
+_EXAMPLES, _MOST_OUTSIDE = 5, 1000
 
 
 @dataclass
 class Tally:
-    """`missing` includes `unreadable`. The sums are of standardized values."""
+    """Of the rows that count. The sums are of standardized values.
 
+    `missing` includes `unreadable`. Both also cover the rows that such a cell keeps from counting,
+    and so are out of `cells`. `elsewhere` are the filled cells of rows without an outcome.
+    `outside` has the commonest numbers beyond the range, and `ends` the farthest within it.
+    """
+
+    cells: int = 0
     present: int = 0
     missing: int = 0
+    elsewhere: int = 0
     clipped: int = 0
     unreadable: int = 0
     examples: list[str] = field(default_factory=list)
     levels: Counter[int] = field(default_factory=Counter)
     total: float = 0.0
     squares: float = 0.0
+    outside: Counter[float] = field(default_factory=Counter)
+    ends: tuple[float, ...] = ()
 
-    def add_cells(self, cells: int, missing: int, unreadable: Counter[str]) -> None:
-        self.present += cells - missing
-        self.missing += missing
+    def add_cells(self, missing: Bools, unreadable: Counter[str]) -> None:
+        self.cells += len(missing)
+        self.missing += int(np.count_nonzero(missing))
         self.unreadable += unreadable.total()
         common = [text for text, _ in unreadable.most_common(_EXAMPLES)]
         self.examples = list(dict.fromkeys(self.examples + common))[:_EXAMPLES]
 
-    def add_numbers(self, standardized: Floats, clipped: int) -> None:
-        """Missing cells must be 0 here."""
-        self.clipped += clipped
+    def add_numbers(self, raw: Floats, standardized: Floats, outside: Bools) -> None:
+        """A missing cell is NaN in `raw`, and must be 0 once standardized."""
+        self.present += len(raw) - int(np.count_nonzero(np.isnan(raw)))
         self.total += float(standardized.sum())
         self.squares += float(np.einsum("i,i", standardized, standardized))
+        if outside.any():
+            self.clipped += int(np.count_nonzero(outside))
+            self._add_outside(raw[outside])
+            raw = raw[~outside]
+        ends = (np.fmin.reduce(raw, initial=np.nan), np.fmax.reduce(raw, initial=np.nan))
+        seen = [float(end) for end in (*self.ends, *ends) if not np.isnan(end)]
+        self.ends = (min(seen), max(seen)) if seen else ()
+
+    def _add_outside(self, raw: Floats) -> None:
+        values, counts = np.unique(raw, return_counts=True)
+        common = np.argsort(-counts, kind="stable")[:_MOST_OUTSIDE]
+        self.outside.update(
+            dict(zip(values[common].tolist(), counts[common].tolist(), strict=True))
+        )
+        self.outside = Counter(dict(self.outside.most_common(_MOST_OUTSIDE)))
 
     def add_levels(self, codes: Ints) -> None:
-        self.levels.update(dict(enumerate(np.bincount(codes + 1)[1:].tolist())))
+        counts = np.bincount(codes + 1)[1:]
+        self.present += int(counts.sum())
+        self.levels.update(dict(enumerate(counts.tolist())))
 
     @property
     def mean(self) -> float:
@@ -47,3 +81,25 @@ class Tally:
     @property
     def sd(self) -> float:
         return math.sqrt(max(self.squares / self.present - self.mean**2, 0))
+
+
+def tally(
+    tallies: Mapping[str, Tally], block: "Block", encoding: Encoding, reader: CellReader
+) -> None:
+    study, counts, target = encoding.study, block.counts, block.cells.get(encoding.target)
+    with_outcome = ~(block.totals | target.missing) if target else counts
+    # A missing outcome is why a row does not count, and so among complete cases is a feature.
+    incomplete = with_outcome & np.isnan(block.rows.y) & study.model.complete_cases
+    some = slice(None) if counts.all() else counts
+    for code, column in block.cells.items():
+        one, seen, unreadable = tallies[code.name], ~block.totals, column.unreadable
+        if code.name in study.features:
+            seen = counts | incomplete
+            one.elsewhere += int(np.count_nonzero(~(with_outcome | block.totals | column.missing)))
+        if unreadable and not seen.all():
+            unreadable = reader.column(code, column.written.filter(seen)).unreadable
+        one.add_cells(column.missing if seen.all() else column.missing[seen], unreadable)
+        if isinstance(code, LevelCode):
+            one.add_levels(column.read[some])
+        else:
+            one.add_numbers(column.read[some], column.encoded[some], column.outside[some])

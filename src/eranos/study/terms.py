@@ -24,7 +24,7 @@ _MOST_VALUED = 96
 
 
 class Privacy(Record):
-    """Who is protected. With no `unit` it is each row; with one, each person's first rows."""
+    """Who is protected. With no `unit` it is each row, and with one each person."""
 
     delta: Annotated[Number, Field(ge=1e-30, le=0.01)] = 1e-5
     unit: Name | None = None

@@ -1,6 +1,6 @@
 """Read cells as numbers and as labels, each from its own text alone.
 
-Only the decimal mark is settled for a whole table. A cell that its file stores as a number means
+Only the decimal mark is settled for a whole column. A cell that its file stores as a number means
 the same under either mark, and says nothing about the mark of the text around it, so its number
 travels beside its text.
 """
@@ -47,6 +47,7 @@ _CODE = re.compile(r"[+-]?\d+(\.\d*|,\d{1,2}|,\d{4,})?", re.ASCII)
 _REMEDY = "Say which mark it uses, with --decimal . or --decimal , (in Python, pass numbers)."
 
 ABSENT = -1
+_LARGEST = np.finfo(np.float64).max
 
 
 def number(text: str, mark: str) -> float | None:
@@ -121,16 +122,18 @@ def as_written(cells: pa.Array) -> pa.Array:
 
 
 class NumberReader:
-    """Reads every number column of one table under one decimal mark.
+    """Reads every number column of one table, in the study's units.
 
-    The first cell that can be read only one way settles the mark. A table is refused if no cell
-    does while some depend on it, or if another cell says otherwise. So in any two tables that are
-    both accepted, a cell has the same value.
+    The first cell that can be read only one way settles the decimal mark. A table is refused if no
+    cell does while some depend on it. Columns may differ in their marks, if no cell then depends on
+    which it has. So in any two tables that are both accepted, a cell has the same value.
     """
 
     def __init__(self, source: Source, columns: Sequence[str]) -> None:
-        self._source, self._columns = source, columns
-        self.mark = source.decimal
+        self._source, self.mark = source, source.decimal
+        self._rules = {name: source.mapping.column(name) for name in columns if source.mapping}
+        self._marks: dict[str, str] = {n: r.decimal for n, r in self._rules.items() if r.decimal}
+        self._columns = [name for name in columns if name not in self._marks]
         self._witness: str | None = None
         self._blanks_seen: dict[str, set[str]] = {}
 
@@ -140,7 +143,7 @@ class NumberReader:
         for chunk in self._source.chunks(numeric):
             yield chunk
             if self.mark == "." and not numeric:
-                numeric += [column for column in self._columns if column != as_text]
+                numeric += [n for n in self._columns if n != as_text and n not in self._marks]
 
     def read(
         self, column: str, cells: pa.Array, missing: Sequence[Scalar] = ()
@@ -162,14 +165,17 @@ class NumberReader:
             for mark in ".," if isinstance(spelling, str) else ".":
                 if (code := number(label(spelling), mark)) is not None:
                     values[values == code] = np.nan
+        if (rule := self._rules.get(column)) and rule.converts:
+            with np.errstate(over="ignore"):
+                values = np.clip(rule.factor * values + rule.offset, -_LARGEST, _LARGEST)
         return values, unreadable
 
     def _from_text(
         self, column: str, cells: pa.Array, missing: Sequence[Scalar], unreadable: Counter[str]
     ) -> Floats:
-        if self.mark is None and _holds_a_mark(cells):
+        if self.mark is None and column not in self._marks and _holds_a_mark(cells):
             self.mark = self._settled_mark()
-        mark = self.mark or "."
+        mark = self._marks.get(column) or self.mark or "."
         if seen := self._blanks_seen.get(column):
             # A few empty cells would otherwise send every chunk of their column the slow way.
             cells = pc.if_else(pc.is_in(cells, pa.array(seen, pa.string())), None, cells)
@@ -182,9 +188,12 @@ class NumberReader:
         others = pc.and_not(cells.is_valid(), plain)
         encoded = cells.filter(others).dictionary_encode()
         indices, blanks = encoded.indices.to_numpy(), missing_keys(missing)
-        readings = []
-        for text, count in zip(encoded.dictionary.to_pylist(), np.bincount(indices), strict=True):
-            self._refuse_contradiction(column, text)
+        readings, texts = [], encoded.dictionary.to_pylist()
+        settled = column in self._marks or not self._witness
+        if not settled and any(self._shown_mark(text) not in (None, mark) for text in texts):
+            self._marks |= self._marks_by_column()
+            return self._from_text(column, cells, missing, unreadable)
+        for text, count in zip(texts, np.bincount(indices), strict=True):
             if (value := number(text, mark)) is None and loose(text) in blanks:
                 self._blanks_seen.setdefault(column, set()).add(text)
             elif value is None:
@@ -216,19 +225,45 @@ class NumberReader:
             )
         return "."
 
+    def _marks_by_column(self) -> dict[str, str]:
+        """For a table with both marks, such as one with typed fields and calculated ones."""
+        shown = {column: dict[str, str]() for column in self._columns}
+        either, proven = dict[str, str](), set[str]()
+        for column, text in self._marked_cells():
+            point, comma = number(text, "."), number(text, ",")
+            if mark := self._shown_mark(text):
+                shown[column].setdefault(mark, text)
+            if point != comma and None in (point, comma):
+                proven.add(column)
+            elif point != comma and (not mark or column not in either):
+                either[column] = text
+        for column, marks in shown.items():
+            if len(marks) > 1:
+                raise InputError(
+                    f"{self._source.name} mixes decimal marks: column {column!r} has both "
+                    f"{marks['.']!r} and {marks[',']!r}. Mend the cells. {_REMEDY}"
+                )
+            # Beside 7.5, and where commas part the cells, 7.125 is a fraction in any table.
+            if (text := either.get(column, "")) and not (
+                self._shown_mark(text) and column in proven
+            ):
+                raise InputError(
+                    f"{self._source.name} mixes decimal marks, so {text!r} in column {column!r} "
+                    f"may be {number(text, '.'):g} or {number(text, ','):g}. Give that column's "
+                    'mark in a --mapping, as decimal = "." or ",". If the cells with the other '
+                    "mark are mistakes, mend them, or give --decimal."
+                )
+        return {column: next(iter(marks), ".") for column, marks in shown.items()}
+
     def _marked_cells(self) -> Iterator[tuple[str, str]]:
+        """One of each shape, since of the digits only a 0 can say anything of the mark."""
         for chunk in self._source.chunks(()):
             for column in self._columns:
                 if (cells := _parted(chunk.cells[column])[0]) is not None:
                     marked = cells.filter(pc.match_substring_regex(cells, f"[{MARKS}]")).unique()
-                    yield from ((column, text.as_py()) for text in marked)
-
-    def _refuse_contradiction(self, column: str, text: str) -> None:
-        if self._witness and self._shown_mark(text) not in (None, self.mark):
-            raise InputError(
-                f"{self._source.name} mixes decimal marks: {self._witness}, but {text!r} in "
-                f"column {column!r}. Mend the cells. {_REMEDY}"
-            )
+                    shapes = pc.replace_substring_regex(marked, "[2-9]", "1").dictionary_encode()
+                    firsts = np.unique(shapes.indices.to_numpy(), return_index=True)[1]
+                    yield from ((column, text) for text in marked.take(firsts).to_pylist())
 
 
 def distinct(cells: pa.Array) -> tuple[list[str], Ints]:

@@ -24,7 +24,9 @@ def open_frame(frame: pd.DataFrame, wanted: Wanted, name: str) -> Source:
     step = max(CHUNK_CELLS // len(positions), 1)
     index_names = ["" if level is None else str(level) for level in frame.index.names]
     in_index = locate_also(index_names, wanted, header)
-    positions |= locate_also(header, wanted, positions)
+    also = locate_also(header, wanted, positions).items()
+    # Dates are slow to write out, and hold no label.
+    positions |= {column: at for column, at in also if frame.dtypes.iloc[at].kind != "M"}
 
     def chunks(_: Collection[str]) -> Iterator[Chunk]:
         for start in range(0, len(frame), step):

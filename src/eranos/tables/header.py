@@ -11,7 +11,7 @@ from itertools import islice, zip_longest
 from eranos.display.text import counted, folded, quoted
 from eranos.errors import InputError
 from eranos.tables.cells import number
-from eranos.tables.source import TableFile, Wanted, check_columns
+from eranos.tables.source import LEADING, TableFile, Wanted, check_columns
 
 # Whom a table's rows are about. Not staff, such as a doctor, who appear in the rows of others.
 _WHO = (
@@ -80,14 +80,18 @@ def locate(header: Sequence[str], wanted: Wanted, table: str) -> dict[str, int]:
 
 
 def locate_also(header: Sequence[str], wanted: Wanted, taken: Iterable[str]) -> dict[str, int]:
-    """The positions of the columns that `wanted.also` picks, but for those `taken` or repeated."""
-    if wanted.also is None:
-        return {}
+    """The positions of the `also` and `leading` columns, but for those `taken` or repeated."""
+    taken = list(taken)
     uses = Counter(map(name_key, ("", *header, *taken)))
-    return {
+    found = {
         " ".join(name.split()): position
         for position, name in enumerate(header)
-        if uses[name_key(name)] == 1 and wanted.also(name)
+        if wanted.also and uses[name_key(name)] == 1 and wanted.also(name)
+    }
+    read = set(map(name_key, taken))
+    leading = enumerate(header[: wanted.leading])
+    return found | {
+        f"{LEADING}{at}{name}": at for at, name in leading if name_key(name) not in read
     }
 
 

@@ -1,6 +1,7 @@
 """The one way in for every table."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from eranos.errors import InputError
@@ -14,6 +15,10 @@ _PARQUET, _ZIP, _OLD_OFFICE = b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 def open_table(table: Table, wanted: Wanted, name: str = "The table") -> Source:
     """Find the wanted columns. Messages call a file by its path, and a DataFrame by `name`."""
+    if isinstance(table, TableFile) and table.mapping is not None:
+        from eranos.tables.mapping import SiteMapping, mapped
+
+        return mapped(SiteMapping.of(table.mapping), wanted, partial(_open_file, table))
     if isinstance(table, TableFile):
         return _open_file(table, wanted)
     if isinstance(table, str | os.PathLike):

@@ -15,6 +15,7 @@ from eranos.tables.cells import as_written, with_numbers, written
 from eranos.tables.header import locate, locate_also, name_key
 from eranos.tables.source import (
     CHUNK_CELLS,
+    LEADING,
     Chunk,
     Source,
     TableFile,
@@ -45,14 +46,17 @@ def open_parquet(file: TableFile, wanted: Wanted) -> Source:
                 f"In {path}, each cell of {name!r} holds a list or a record. Save the table with "
                 "one value in each."
             )
+    further = locate_also(names, wanted, [*positions, *ranges])
+    # A row's label decides whether it counts, so no other row may keep that from being read.
+    chosen |= {name: fields[at] for name, at in further.items() if name.startswith(LEADING)}
     stored = [field for field in chosen.values() if field not in ranges and field not in nested]
     with _opened(path) as parquet:
         width = sum(_longest_cell(path, parquet, field) for field in stored)
     step = int(np.clip(_BATCH_BYTES // max(width, 1), 1, _BATCH_ROWS))
     also = {
         name: fields[at]
-        for name, at in locate_also(names, wanted, [*positions, *ranges]).items()
-        if fields[at] not in nested and _could_be_ids(path, fields[at])
+        for name, at in further.items()
+        if name not in chosen and fields[at] not in nested and _could_be_ids(path, fields[at])
     }
 
     def chunks(_: Collection[str]) -> Iterator[Chunk]:
@@ -72,7 +76,7 @@ def open_parquet(file: TableFile, wanted: Wanted) -> Source:
             yield _joined(batches)
 
     dialect = {"format": "Parquet"}
-    return Source(str(path), names, [*positions, *also], chunks, file.decimal, dialect=dialect)
+    return Source(str(path), names, [*chosen, *also], chunks, file.decimal, dialect=dialect)
 
 
 def _batches(

@@ -5,7 +5,7 @@ Each limit is checked before the memory is needed.
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -15,7 +15,11 @@ from eranos.files import PathLike
 if TYPE_CHECKING:
     import pandas as pd
 
+    from eranos.tables.mapping import SiteMapping
+
 CHUNK_CELLS = 2**20
+# No column that is asked for can have such a name.
+LEADING = "\0"
 
 Table: TypeAlias = "pd.DataFrame | TableFile | PathLike"
 
@@ -42,6 +46,8 @@ class TableFile:
         decimal: The decimal mark, "." or ",".
         delimiter: The character between cells.
         sheet: The name of a workbook's sheet.
+        mapping: The site's own names, codes and units: a TOML file, or its keys. It is no part of
+            the study, and never leaves the site.
 
     >>> TableFile("weights.txt", columns=["kg"], decimal=",").decimal
     ','
@@ -54,6 +60,7 @@ class TableFile:
     decimal: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
+    mapping: Mapping[str, Any] | PathLike | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -79,6 +86,9 @@ class Wanted:
 
     `also` picks further columns by their names in the header. They never cause a refusal, or
     change how anything else is read: one that cannot be read is left out, or comes as nulls.
+
+    The first `leading` columns, where a row's label stands, come under names that start with
+    LEADING, unless they are wanted anyway. These are always read, whatever they hold.
     """
 
     required: Sequence[str]
@@ -86,6 +96,7 @@ class Wanted:
     others: bool = False
     aligned: bool = False
     also: Callable[[str], bool] | None = None
+    leading: int = 0
 
 
 @dataclass(frozen=True)
@@ -119,6 +130,8 @@ class Source:
     decimal: str | None = None
     favors_point: bool = True
     dialect: Mapping[str, object] = field(default_factory=dict)
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    mapping: "SiteMapping | None" = None
 
 
 def check_columns(name: PathLike, columns: int) -> None:

@@ -18,7 +18,7 @@ _AVERAGES = "mean|average|avg|median|overall|mittelwert|durchschnitt|moyenne|pro
 _AROUND = r"^[\s*_-]*(?i:{})[\s*_.:-]*(\(.*\)[\s*:]*)?$|\S Total\s*$"
 
 
-def totals(cells: pa.Array, *, averages: bool = True) -> Bools:
+def labels_totals(cells: pa.Array, *, averages: bool = True) -> Bools:
     """Which of a column's cells label a row of totals, or of `averages`."""
     cells = as_written(cells)
     if not pa.types.is_string(cells.type):
@@ -34,4 +34,4 @@ def is_total(text: str, *, averages: bool = True) -> bool:
     >>> [is_total(text) for text in ("TOTAL:", "North Total", "Mean (SD)", "Total hip replacement")]
     [True, True, True, False]
     """
-    return bool(totals(pa.array([text]), averages=averages)[0])
+    return bool(labels_totals(pa.array([text]), averages=averages)[0])

@@ -15,7 +15,8 @@ import pandas as pd
 from eranos.arrays import Floats
 from eranos.errors import InputError
 from eranos.messages.release import Anchor
-from eranos.party.statistics import Selection, checked_scale, summed
+from eranos.party.intake import Reading
+from eranos.party.statistics import checked_scale, summed
 from eranos.privacy import gaussian_mechanism
 from eranos.privacy.gaussian_mechanism import ExactSum
 from eranos.simulation.releases import Mechanism, exact_vector, noised_by
@@ -64,8 +65,7 @@ def neighbors(
         }
 
     def total(table: pd.DataFrame) -> ExactSum:
-        rows = Selection(privacy)(RowReader(encoding, table, people=True))
-        return summed(rows, encoding, anchor, epsilon)
+        return summed(Reading(encoding, table), encoding, anchor, epsilon)
 
     return total(ordinary), {
         name: total(pd.concat([ordinary, rows])) for name, rows in added.items()
