@@ -5,6 +5,7 @@ The tallies are exact, and are for the party's own eyes. None leaves the party.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -177,19 +178,17 @@ class RowReader:
         assert self.unit
         # Columns that are added later must find the rows that were released.
         released = ~self.encoding.added
-        parts = [
-            (np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, np.uint64))
-        ]
+        kinds = np.int64, np.uint64, np.float64, np.uint64
+        parts: list[list[Any]] = [[np.zeros(0, kind)] for kind in kinds]
         for chunk in self._chunks():
             rows, _, _ = self._encoded(chunk)
             person = np.where(self._usable(rows), rows.person, ABSENT)
             start = hashed_ids(as_written(chunk.cells[self.unit]))
-            parts.append((person, start, rows.y, hashed_array(rows.x[released].T)))
-        people, start, y, features = map(np.concatenate, zip(*parts, strict=True))
-        chosen, most = people != ABSENT, self.encoding.study.privacy.max_rows
-        chosen[chosen] = within_cap(
-            people[chosen], start[chosen], y[chosen], features[chosen], most
-        )
+            keys = person, start, rows.y, hashed_array(rows.x[released].T)
+            for part, key in zip(parts, keys, strict=True):
+                part.append(key)
+        people, start, y, features = (np.concatenate(parts.pop(0)) for _ in kinds)
+        chosen = within_cap(people, start, y, features, self.encoding.study.privacy.max_rows)
         return people, chosen
 
     def _encoded(self, chunk: Chunk) -> tuple[Rows, dict[Code, Cells], Bools]:

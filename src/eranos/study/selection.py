@@ -7,6 +7,7 @@ import numpy as np
 
 from eranos.arrays import Bools, Floats, Ints
 from eranos.privacy.fingerprint import Hashes
+from eranos.tables.cells import ABSENT
 
 
 def within_cap(person: Ints, start: Hashes, y: Floats, features: Hashes, most: int) -> Bools:
@@ -14,19 +15,18 @@ def within_cap(person: Ints, start: Hashes, y: Floats, features: Hashes, most: i
 
     Over the starts, each of n rows is taken with probability most / n, wherever it stands. The rows
     are ranked by outcome and then by their features' hash. So the sample spans the person's
-    outcomes, and the order of the file does not matter.
+    outcomes, and the order of the file does not matter. A row of no person is left out.
 
     >>> ranks, alike = np.arange(6.0), np.zeros(6, np.uint64)
     >>> ranks[within_cap(np.zeros(6, int), alike + np.uint64(4), ranks, alike, 2)]
     array([1., 4.])
     """
-    order = np.lexsort((features, y, person))
-    people = person[order]
-    sizes = np.bincount(people)[people]
-    ranks = np.arange(len(people)) - np.searchsorted(people, people)
-    # One start for each person, whatever the caller gave: the bound on their rows rests on it.
-    starts = start[order][np.arange(len(people)) - ranks]
-    offsets = (starts % sizes.astype(np.uint64)).astype(np.int64)
-    kept = np.empty(len(people), dtype=bool)
-    kept[order] = (ranks * most + offsets) % sizes < most
-    return kept
+    kept, sizes = person != ABSENT, np.bincount(person + 1)
+    over = np.flatnonzero(kept & (sizes[person + 1] > most))
+    over = over[np.lexsort((features[over], y[over], person[over]))]
+    sizes = sizes[1:][sizes[1:] > most]
+    firsts = sizes.cumsum() - sizes
+    offsets = (start[over[firsts]] % sizes.astype(np.uint64)).astype(np.int64)
+    steps = np.arange(len(over)) * most + np.repeat(offsets - firsts * most, sizes)
+    kept[over] = steps % np.repeat(sizes, sizes) < most
+    return np.asarray(kept)

@@ -188,7 +188,8 @@ def _absent(names: Sequence[str], header: Sequence[str], table: str) -> InputErr
     hint = f" Is {near!r} meant for {names[0]!r}?" if near else ""
     return InputError(
         f"{table} has no column {quoted(names)}; it has {quoted(header, limit=12) or 'none'}."
-        f"{hint} Add or rename the column, or correct the name that was asked for."
+        f"{hint} Add or rename the column, give your name for it in a --mapping, or correct the "
+        "name that was asked for."
     )
 
 

@@ -21,11 +21,11 @@ _AROUND = r"^[\s*_-]*(?i:{})[\s*_.:-]*(\(.*\)[\s*:]*)?$|\S Total\s*$"
 def labels_totals(cells: pa.Array, *, averages: bool = True) -> Bools:
     """Which of a column's cells label a row of totals, or of `averages`."""
     cells = as_written(cells)
-    if not pa.types.is_string(cells.type):
+    if not (pa.types.is_string(cells.type) and _has_letters(cells)):
         return np.zeros(len(cells), dtype=bool)
     pattern = _AROUND.format(f"{_SUMS}|{_AVERAGES}" if averages else _SUMS)
-    found = pc.match_substring_regex(cells, pattern).fill_null(False)
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+    texts = cells.fill_null("").dictionary_encode()
+    return np.asarray(pc.match_substring_regex(texts.dictionary, pattern).take(texts.indices))
 
 
 def is_total(text: str, *, averages: bool = True) -> bool:
@@ -35,3 +35,8 @@ def is_total(text: str, *, averages: bool = True) -> bool:
     [True, True, True, False]
     """
     return bool(labels_totals(pa.array([text]), averages=averages)[0])
+
+
+def _has_letters(cells: pa.Array) -> bool:
+    """Saves searching a column of numbers, such as ids."""
+    return bool(np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) >= ord("A"))
