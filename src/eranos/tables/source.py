@@ -121,6 +121,10 @@ class Source:
 
     `decimal` is the mark that the user gave. `favors_point` says that 1.234 is a fraction here,
     as it is wherever commas separate the cells.
+
+    `value_labels` has the texts that a Stata or SPSS file gives to its codes, by wanted column and
+    then by `cells.label(code)`. The cells hold the codes. A code that the file declares missing
+    has no label here, and its cells are null.
     """
 
     name: str
