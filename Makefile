@@ -4,8 +4,18 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # One thread each, or the two workers' BLAS threads would fight over the cores.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 BUILD := pyproject.toml constraints.txt src/eranos/bayes/_kernel.c
+UV := $(BIN)/python -m uv --quiet
+# All that needs no torch, in a new environment. Flower is left out, since its pins lift our floors.
+define TEST_VERSIONS
+	$(UV) venv --clear --python "$(1)" .venv/$@
+	$(UV) pip install --python .venv/$@ --resolution $(2) --editable ".[arviz,dask,server,transport]"
+	$(UV) pip install --python .venv/$@ pytest pytest-xdist hypothesis jsonschema openpyxl statsmodels trustme xlwt
+	.venv/$@/$(notdir $(BIN))/eranos demo -o .venv/$@/demo
+	OMP_NUM_THREADS=1 .venv/$@/$(notdir $(BIN))/pytest -q -n 2 -p plain -m "not slow" $(TESTS)
+endef
+NEWEST ?= python3.14
 
-.PHONY: demo docs test test-all test-install benchmarks fuzz schemas surface
+.PHONY: demo docs test test-all test-install test-lowest test-newest benchmarks fuzz schemas surface
 
 demo: .venv/installed
 	$(BIN)/eranos demo
@@ -21,7 +31,14 @@ test-all: test
 	$(PYTEST) -m slow
 
 test-install: .venv/installed-dev
-	ERANOS_FRESH_INSTALL=1 $(BIN)/pytest -q tests/test_install.py
+	$(BIN)/python -m pip install --quiet pipx
+	ERANOS_ALL_INSTALLS=1 $(BIN)/pytest -q -rP tests/test_install.py
+
+test-lowest: .venv/installed-dev
+	$(call TEST_VERSIONS,$(BIN)/python,lowest-direct)
+
+test-newest: .venv/installed-dev
+	$(call TEST_VERSIONS,$(NEWEST),highest)
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict

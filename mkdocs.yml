@@ -55,6 +55,7 @@ validation:
 nav:
   - Start:
       - README.md
+      - docs/install.md
       - CHANGELOG.md
       - docs/party.md
       - docs/mediator.md

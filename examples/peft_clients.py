@@ -1,6 +1,6 @@
 """Four clients fine-tune a Hugging Face model with LoRA, and are paid for what they added.
 
-    pip install peft transformers
+    pip install ".[torch]" peft transformers
     python examples/peft_clients.py
 
 The task is to say which package of Python's standard library a docstring is from, so only the

@@ -1,6 +1,6 @@
 """Three parties train a head on a frozen DINOv2 from Hugging Face, and are paid for it.
 
-    pip install transformers
+    pip install ".[torch]" transformers
     python examples/pretrained.py
 
 A frozen backbone gives the same features at every step, so they are computed once.

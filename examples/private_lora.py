@@ -1,6 +1,6 @@
 """Three parties fine-tune a Hugging Face text model in private, and each is paid in an adapter.
 
-    pip install peft transformers
+    pip install ".[torch]" peft transformers
     python examples/private_lora.py [DEVICE]
 
 The task is to say which library a docstring's first line is from, so only the model is downloaded.

@@ -12,6 +12,10 @@ class BudgetError(InputError):
     """A release would take a ledger past its privacy budget."""
 
 
+class MissingExtraError(InputError, ImportError):
+    """A library is not installed here. That is never a fault of the files that were given."""
+
+
 class EranosWarning(UserWarning):
     """The work goes on, but its result may not be what was meant."""
 

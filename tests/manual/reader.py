@@ -21,7 +21,7 @@ from manual.pages import ROOT, blocks, commands
 NOT_RUN = {
     "make demo": "it installs into the checkout; the README's `eranos demo` does the rest",
     "make test": "it would run these tests from within themselves",
-    "pip install -c constraints.txt .": "it downloads; tests/test_install.py installs the package",
+    "pip install .": "it downloads; tests/test_install.py installs the package",
     "py -m venv .venv": "it is for Windows",
     r".venv\Scripts\activate": "it is for Windows",
 }

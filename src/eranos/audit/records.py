@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
 from eranos.audit.findings import Finding, Miss, judged
-from eranos.errors import InputError
-from eranos.extras import extra
+from eranos.errors import InputError, MissingExtraError
 from eranos.files import PathLike
 from eranos.inference.cohorts import any_trained
 from eranos.mediator import folder
@@ -159,8 +159,8 @@ def members(study: Study, root: Path, releases: Sequence[Release]) -> Iterator[F
 def _obstacle() -> str | None:
     """Without the server extra, the rest of an audit can still go on."""
     try:
-        extra("nacl", "server")
-    except InputError as error:
+        import_module("nacl")
+    except MissingExtraError as error:
         return str(error)
     return None
 

@@ -19,7 +19,7 @@ from eranos.audit.records import Records
 from eranos.audit.words import Comparison
 from eranos.bayes.gaussian import Evidence
 from eranos.display.text import counted
-from eranos.errors import InputError
+from eranos.errors import InputError, MissingExtraError
 from eranos.inference.cohorts import any_trained, read_party
 from eranos.inference.sampling.priors import study_prior
 from eranos.mediator.admission import admit, all_amendments
@@ -308,6 +308,8 @@ def _altered(records: Records) -> Iterator[Miss]:
         admit(
             Encoding.of(study), releases, amended=True, allow_simulated=simulated, settled=settled
         )
+    except MissingExtraError:
+        raise
     except InputError as error:
         yield Miss(str(error))
     if records.secret.inputs_hash != inputs_hash(study, releases, summary, records.validation):

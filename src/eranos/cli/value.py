@@ -208,6 +208,8 @@ def _window(text: str | None) -> slice | None:
 
 def _loaded(text: str) -> Any:
     """A model is code, which a run never stores. NAME may be a function that returns it."""
+    from eranos.horizontal.scoring import Validation
+
     path, _, name = text.rpartition(":") if not text.endswith(".py") else (text, "", "validation")
     if not (Path(path).is_file() and path.endswith(".py")):
         raise InputError(
@@ -226,6 +228,6 @@ def _loaded(text: str) -> Any:
         ) from error
     finally:
         sys.path.remove(beside)
-    if not isinstance(found, eranos.horizontal.Validation):
+    if not isinstance(found, Validation):
         raise InputError(f"{path} has no Validation named {name!r}. Define one there.")
     return found

@@ -1,6 +1,6 @@
 """Federated learning among clients that hold the same columns: record a run, and value them."""
 
-import lazy_loader
+from eranos.extras import exports
 
 # The public names are in __init__.pyi. Each loads when it is first used.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = exports(__name__, __file__)

@@ -1,4 +1,4 @@
-"""Record a run from inside Flower. Needs `pip install "eranos[flower]"`."""
+"""Record a run from inside Flower. It needs the flower extra."""
 
 import math
 import warnings
@@ -7,20 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from flwr.serverapp import strategy as _flower
+from flwr.serverapp.strategy import Strategy
+
 from eranos.errors import EranosWarning, InputError
-from eranos.extras import extra
 from eranos.horizontal import mistakes, rules
 from eranos.horizontal.rounds import checked_names
 from eranos.horizontal.run import Run, checked_run
 from eranos.horizontal.states import Layout, finite_start
 
-_flower = extra("flwr.serverapp.strategy", "flower")
-Strategy = _flower.Strategy
-
 __all__ = ["Recording"]
 
 
-class Recording(Strategy):  # type: ignore[misc, valid-type]
+class Recording(Strategy):  # type: ignore[misc]
     """Any Flower strategy, with each round of training observed by a `Run`.
 
     A reply that cannot be recorded is passed on with a warning, and training is never changed.

@@ -8,13 +8,13 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool
 
 from eranos.errors import InputError
-from eranos.extras import extra
 from eranos.files import (
     PathLike,
     destination,
@@ -267,4 +267,4 @@ def _message(purpose: str, claim: object) -> bytes:
 
 
 def _nacl(part: str) -> Any:
-    return extra(f"nacl.{part}", "server")
+    return import_module(f"nacl.{part}")

@@ -15,7 +15,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response, StreamingRes
 from fastapi.security import APIKeyHeader
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from eranos.errors import InputError
+from eranos.errors import InputError, MissingExtraError
 from eranos.files import explained
 from eranos.messages.signing import Entry
 from eranos.network import wire
@@ -188,7 +188,9 @@ def _refused(_: object, error: Exception) -> JSONResponse:
         error = Refusal(422, f"{ascii(first['loc'])[:100]}: {ascii(first['msg'])[:200]}")
     if not isinstance(error, Refusal):
         log.error("%s", error)
-        error = Refusal(503, "The node cannot use its store. Tell its owner, and send again later.")
+        lacking = isinstance(error, MissingExtraError)
+        fault = "lacks a library for this" if lacking else "cannot use its store"
+        error = Refusal(503, f"The node {fault}. Tell its owner, and send again later.")
     detail = str(error).encode(errors="replace").decode()
     asking = {"WWW-Authenticate": "Eranos"} if error.status == 401 else None
     return JSONResponse({"detail": detail}, error.status, asking)

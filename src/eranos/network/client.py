@@ -16,12 +16,12 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
+import httpx
 from pydantic import ValidationError
 
 from eranos.arguments import whole
 from eranos.display.text import counted
 from eranos.errors import InputError, warn
-from eranos.extras import extra
 from eranos.files import PathLike, explained, write_bytes
 from eranos.games.money import Amount, cents_in
 from eranos.inference.coefficients import Coefficients, published_to
@@ -255,14 +255,14 @@ class Connection:
     def __init__(
         self, url: str, key: Key, ca: PathLike | None = None, *, retry: bool = True
     ) -> None:
-        self._httpx, self._key = extra("httpx", "server"), checked_key(key)
+        self._key = checked_key(key)
         self.url, self._retry = url, retry
         address = self._address(url)
         self.protected = address.scheme == "https" or is_loopback(address.host)
         trusted = _trusting(ca) if address.scheme == "https" else False
-        self._client = self._httpx.Client(
+        self._client = httpx.Client(
             base_url=address, verify=trusted, trust_env=not is_loopback(address.host),
-            timeout=self._httpx.Timeout(_SECONDS, connect=5),
+            timeout=httpx.Timeout(_SECONDS, connect=5),
             # A compressed reply could swell past the limit before it is measured.
             headers={"Accept-Encoding": "identity"},
         )  # fmt: skip
@@ -305,7 +305,7 @@ class Connection:
         self, parse: Callable[[bytearray], T], method: str, target: str, body: bytes, seconds: float
     ) -> T:
         """Each try sends the same body under a new signature, and waits so long for the reply."""
-        timeout = self._httpx.Timeout(_SECONDS, connect=5, read=seconds)
+        timeout = httpx.Timeout(_SECONDS, connect=5, read=seconds)
 
         def attempt() -> T:
             header = authorization(self._key, self._health or self._greet(), method, target, body)
@@ -357,7 +357,7 @@ class Connection:
                     content += part
                     if len(content) > _LARGEST_REPLY:
                         break
-        except self._httpx.TransportError as error:
+        except httpx.TransportError as error:
             raise Unreachable(
                 f"Cannot reach {self.url}: {str(error) or type(error).__name__}. Check the address "
                 "and any --ca, and try again: that costs no privacy."
@@ -374,8 +374,8 @@ class Connection:
         raise _foreign_answer(self.url, response, len(options.get("content", b"")))
 
     def _address(self, url: str) -> Any:
-        with suppress(self._httpx.InvalidURL, TypeError, UnicodeError):
-            address = self._httpx.URL(url)
+        with suppress(httpx.InvalidURL, TypeError, UnicodeError):
+            address = httpx.URL(url)
             plain = not (address.query or address.userinfo) and (address.port or 0) < 2**16
             if address.scheme in ("http", "https") and address.host and plain:
                 return address

@@ -16,7 +16,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from eranos.errors import InputError
+from eranos.errors import InputError, MissingExtraError
 from eranos.files import PathLike, explained, read_bytes
 from eranos.games.money import Amount, cents_in
 from eranos.inference.cohorts import any_trained, cohorts_of, non_empty
@@ -359,7 +359,7 @@ class Node(ABC):
     def _checked(self, entry: Entry) -> Release:
         try:
             self._settler.check(release := unwrapped(entry, self.key, self.study))
-        except StoreError:
+        except (StoreError, MissingExtraError):
             raise
         except InputError as error:
             raise Refusal(422, str(error)) from None
@@ -552,6 +552,8 @@ class _Settler:
                     pot=self._pot(cents, releases), validation=self.validation, model=self.model,
                     rng=int(open_seed, 16) if open_seed else None, level=self.level, path=path,
                 )  # fmt: skip
+            except MissingExtraError:
+                raise
             except InputError as error:
                 raise _Unsettleable(str(error)) from None
             basis = Basis(self.folder(last).resolve(), mark(self.summary(last))) if last else None

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from importlib import import_module
 from typing import Any
 
 from eranos.errors import InputError, warn
-from eranos.extras import extra
 from eranos.files import PathLike
 from eranos.games.money import Amount
 from eranos.mediator.admission import checked_releases
 from eranos.mediator.valuation import read_validation
 from eranos.messages.estimates import LEVEL, checked_level
 from eranos.messages.release import Release
-from eranos.messages.signing import Key
+from eranos.messages.signing import Key, checked_key
 from eranos.network.client import Connection, is_loopback
 from eranos.network.mediator import Mediator
 from eranos.network.node import Node, log
@@ -91,6 +91,7 @@ def serve(
     >>> serve(study, key, "store", pot={1: 1000, 3: 500})  # doctest: +SKIP
     """
     level = checked_level(level)
+    _check_extras(study)
     with ExitStack() as stack:
         listen = _listening(listener, stack)
         node = Mediator(
@@ -139,6 +140,8 @@ def peer(
     >>> study, key = Study.load("study.toml"), Key.load("north.key")  # doctest: +SKIP
     >>> peer(study, key, "store", neighbors=["http://127.0.0.1:8471"])  # doctest: +SKIP
     """
+    if checked_study(study).network.mediator in (None, checked_key(key).public):
+        _check_extras(study)
     with ExitStack() as stack:
         urls = [neighbors] if isinstance(neighbors, str) else neighbors
         links = [stack.enter_context(Connection(url, key, ca, retry=not listener)) for url in urls]
@@ -156,6 +159,14 @@ def peer(
             listen(node, links)
         else:
             _visit(node, links)
+
+
+def _check_extras(study: Study) -> None:
+    """Now, so that no party pays for a release that this node cannot settle."""
+    if kind_of(checked_study(study)).has_weights:
+        import_module("opacus")
+    if study.model.inference == "mcmc":
+        import_module("pyro")
 
 
 def _read(study: Study, validation: Any) -> Any:
@@ -202,8 +213,8 @@ def _tell_once(message: str) -> None:
 
 def _listening(listener: Listener, stack: ExitStack) -> Callable[[Any, Sequence[Connection]], None]:
     """Bind first, so that a bad address or certificate leaves no store behind."""
-    uvicorn = extra("uvicorn", "server")
-    extra("fastapi", "server")
+    import uvicorn
+
     from eranos.network.app import application
     from eranos.network.timeouts import TimedProtocol, in_pieces
 

@@ -15,7 +15,6 @@ from eranos.arrays import Floats
 from eranos.bayes.gaussian import Gaussian, sample
 from eranos.display.text import quoted
 from eranos.errors import InputError, warn
-from eranos.extras import extra
 from eranos.inference.coefficients import (
     Coefficients,
     estimates,
@@ -283,7 +282,8 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
 
     def to_arviz(self) -> Any:
         """Draws of what it predicts with, in the units of `coefficients`, as one chain."""
-        arviz = extra("arviz", "arviz")
+        import arviz
+
         family, draws = self._regression(), self._reward().draws
         if getattr(self, "n_rows_", 0):
             posterior = Gaussian(self._own().mean, self._own().covariance)

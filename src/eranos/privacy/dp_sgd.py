@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-import mpmath
 import numpy as np
 from scipy.special import ndtri
 
@@ -130,6 +129,8 @@ def _cells(offsets: Floats, words: np.ndarray, entropy: Entropy) -> Floats:
 
 def exact_cell(offset: float, word: int, entropy: Entropy) -> int:
     """Draw further digits of the probability, until all that they can begin fall in one cell."""
+    import mpmath
+
     exact = mpmath.MPContext()
     sign, digits, length = -1 if word & 1 else 1, word >> 1, 64
     while True:

@@ -1,6 +1,6 @@
 """Games that say what a coalition is worth: from evidence, or from a pool of raw rows."""
 
-import lazy_loader
+from eranos.extras import exports
 
 # The public names are in __init__.pyi. Each loads when it is first used.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = exports(__name__, __file__)
