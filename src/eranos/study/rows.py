@@ -136,9 +136,10 @@ class RowReader:
         terms = {*required, *optional, *beside} - {self.unit}
         self._ids = [n for n in self.source.columns if not (n in terms or n.startswith(LEADING))]
         features = [term.code for term in encoding.terms]
-        features += outcome
-        self.codes = [encoding.target, *features] if target else features
-        self.cells = CellReader(study, self.source, self.codes)
+        targets = [encoding.target] if target else []
+        self.codes = [*targets, *features, *outcome]
+        # In the order that a ledger's fingerprints have.
+        self.cells = CellReader(study, self.source, [*features, *targets, *outcome])
         self.people, self.groups = Numbering(), Numbering(forgiving=True)
         self.tallies = {code.name: Tally() for code in self.codes}
         self.rows = self.padded = self.totals = 0
