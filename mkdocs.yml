@@ -77,6 +77,7 @@ nav:
   - Running a study:
       - docs/commands.md
       - docs/study.md
+      - docs/drafts.md
       - docs/tables.md
       - docs/tuning.md
       - docs/training.md

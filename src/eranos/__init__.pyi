@@ -44,7 +44,7 @@ from .simulation.attack.membership import audit_privacy as audit_privacy
 from .simulation.demo import demo as demo
 from .simulation.forecast.plan import plan as plan
 from .simulation.simulate import simulate as simulate
-from .study.draft import draft_study as draft_study
+from .study.drafting.draft import draft_study as draft_study
 from .study.terms import Study as Study
 from .tables.source import TableFile as TableFile
 

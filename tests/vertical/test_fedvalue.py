@@ -85,7 +85,7 @@ def test_bins_that_hide_a_column_are_reported():
         fedvalue.encode(fedvalue.new_key(), ALL, party="p", bins={"plan": ["gold", "silver"]})
     with pytest.raises(InputError, match="names no column"):
         fedvalue.encode(fedvalue.new_key(), ALL, party="p", bins={})
-    mistyped = ALL[["age"]].assign(age=[9999, *ALL.age[1:]])
+    mistyped = ALL[["age"]].assign(age=[9123, *ALL.age[1:]])
     with pytest.warns(EranosWarning) as caught:
         vertical.cmi({"shop": mistyped}, Y, estimator="counts")
-    assert "to 9999, and one bin holds 100%" in str(caught[0].message)
+    assert "to 9123, and one bin holds 100%" in str(caught[0].message)

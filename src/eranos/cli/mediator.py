@@ -3,6 +3,12 @@
 A command that checks exits with 1 if a check fails.
 """
 
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,27 +19,25 @@ from eranos.cli import options
 from eranos.cli.options import Reading, named
 from eranos.cli.output import check_output, echo, echo_result, save_plots
 from eranos.display.text import counted, quoted
-from eranos.errors import InputError
+from eranos.errors import InputError, warn
 from eranos.files import read_bytes, write_bytes
 
 _FAILED = 1
-_DRAFT_HEADER = """\
-# A draft. Its ranges, levels, centers and scales come from example rows, and every party will
-# read them. If those rows are private, this voids the privacy guarantee: use public figures.
-#
-# Before sharing it:
-# - give a column of numeric codes levels = [...] in place of its range, center and scale;
-# - give a long-tailed column transform = "log", "log1p" or "asinh", and restate its figures;
-# - if a person can have several rows, check unit (the id column) and max_rows under [privacy].
-
-"""
+# The equals sign of COL=CELL, and not one of a name such as "age>=65" or "Race (choice=Asian)".
+_BEFORE_CELL = re.compile(r"(?<![<>])=(?![^(\[]*[)\]])")
 
 
 def init(
     example: Annotated[
-        Path, Argument(metavar="EXAMPLE", help="A table of public or made-up rows.")
+        Path,
+        Argument(
+            metavar="EXAMPLE", help="A table of public or made-up rows, or a REDCap dictionary."
+        ),
     ],
-    target: options.Target,
+    target: Annotated[
+        str,
+        Option(metavar="COL[=CELL]", help="The column to predict, and any cells that mean yes."),
+    ],
     output: Annotated[Path, Option("-o", "--output", metavar="STUDY", help="The draft to write.")],
     event: Annotated[
         str | None,
@@ -46,24 +50,38 @@ def init(
     exposure: Annotated[
         str | None, Option(metavar="COL", help="For a count: each row's time at risk.")
     ] = None,
+    features: Annotated[
+        str | None, Option(metavar="A,B,C", help="The only columns, or REDCap forms, to take.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", metavar="COL=LOW,HIGH", help="A number's public range. Repeat it."),
+    ] = None,
     *,
     reading: Reading,
     as_json: options.AsJson = False,
 ) -> None:
-    """Draft a study from public example rows.
+    """Draft a study from public example rows, or a REDCap data dictionary.
 
     Ranges taken from private rows void the privacy guarantee.
     """
+    from eranos.study.drafting.draft import drafted
+    from eranos.study.drafting.request import Request
+
     check_output(output, "study", [example])
     if output.exists():
         raise InputError(f"{output} exists, and may hold your edits. Remove it, or change -o.")
     table = reading.table(example)
-    status, _, cell = (event or "").partition("=")
-    study = eranos.draft_study(
-        table, target=target, name=output.stem.strip() or "study", event=status or None,
-        positive=cell or None, entry=entry, count=count, exposure=exposure,
-    )  # fmt: skip
-    write_bytes(output, (_DRAFT_HEADER + study.to_toml()).encode())
+    column, cells = _column_and_cell(event or target, table)
+    target, event = (target, column) if event else (column, None)
+    chosen = None if features is None else [one.strip() for one in next(csv.reader([features]))]
+    name, bounds = output.stem.strip() or "study", named("--range", ranges, _range)
+    asked = Request(target, name, event, cells, entry, count, exposure, chosen, bounds)
+    draft = drafted(table, asked)
+    study, mapping = draft.study, draft.write(output)
+    warn(draft.said(mapping))
+    if draft.from_rows:
+        warn(_hard_to_estimate(study, replace(table, mapping=table.mapping or mapping)))
     privacy, protected = study.privacy, ""
     if privacy.unit:
         protected = f", and protects each {privacy.unit} with max_rows = {privacy.max_rows}"
@@ -72,7 +90,46 @@ def init(
         f"{counted(len(study.features), 'feature')}{protected}. "
         "Edit it, and have each party run `eranos check` on its own table."
     )
-    echo(as_json, {"file": str(output), "privacy": "none", "study": study.to_dict()}, text)
+    fields = {"file": str(output), "mapping": mapping and str(mapping), "left_out": draft.left_out}
+    private = {"privacy": "none"} if draft.from_rows else {}
+    echo(as_json, {**fields, **private, "study": study.to_dict()}, text)
+
+
+def _column_and_cell(text: str, table: "eranos.TableFile") -> tuple[str, list[str]]:
+    from eranos.tables.opening import open_table
+    from eranos.tables.source import Wanted
+
+    if "=" not in text:
+        return text, []
+    with suppress(InputError):
+        open_table(table, Wanted([text]))
+        return text, []
+    sign = _BEFORE_CELL.search(text)
+    at = sign.start() if sign else text.index("=")
+    return text[:at], [text[at + 1 :]] if text[at + 1 :] else []
+
+
+def _range(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        raise InputError(f"--range has {text!r:.60}. Give two numbers, as in age=18,100.") from None
+    return low, high
+
+
+def _hard_to_estimate(study: "eranos.Study", table: "eranos.TableFile") -> Iterator[str]:
+    """What `check` would find in the example itself, so that it comes as no surprise."""
+    try:
+        found = eranos.check(study, table).weaknesses
+    except InputError as error:
+        yield f"The example cannot be read under its draft. {error}"
+        return
+    causes = defaultdict[str, dict[str, None]](dict)
+    for one in found:
+        causes[one["cause"].replace("-", " ")] |= dict.fromkeys(one["columns"])
+    if causes:
+        each = "; ".join(f"{cause} in {quoted(names, limit=5)}" for cause, names in causes.items())
+        yield f"Hard to estimate: {each}. `eranos check` of the example gives each cure."
 
 
 def prepare(

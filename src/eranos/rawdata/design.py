@@ -25,9 +25,11 @@ class _Number:
     mean: float
     scale: float
     flagged: bool
+    missing_codes: tuple[float, ...]
 
     def __call__(self, column: Column) -> Floats:
-        return self._coded(column.numbers)
+        numbers = column.numbers
+        return self._coded(np.where(np.isin(numbers, self.missing_codes), np.nan, numbers))
 
     @property
     def typical(self) -> Floats:
@@ -93,7 +95,8 @@ def _code(column: Column) -> _Number | _Category:
         reach = 3 * (high - low) or np.inf
         tame = present.clip(low - reach, high + reach)
         deviation = float(tame.std()) if np.ptp(tame) else 1.0
-        return _Number(median, float(tame.mean()), deviation, len(present) < len(column))
+        flagged = len(present) < len(column)
+        return _Number(median, float(tame.mean()), deviation, flagged, column.codes)
     codes = column.coded(column.levels)
     common = np.argsort(-np.bincount(codes[codes != ABSENT]), kind="stable")[:MOST_LEVELS]
     return _Category([column.levels[place] for place in common] or [""])

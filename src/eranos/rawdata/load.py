@@ -4,9 +4,8 @@ A column's kind is guessed from all of its cells, so one row can change how the 
 """
 
 import os
-import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,28 +14,29 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from eranos.arrays import Floats, Ints
+from eranos.arrays import Bools, Floats, Ints
 from eranos.display.text import counted, quoted
 from eranos.errors import InputError
 from eranos.tables.cells import ABSENT, NumberReader, as_written, distinct, loose, missing_keys
 from eranos.tables.frames import as_frame
-from eranos.tables.header import name_key
 from eranos.tables.opening import open_table
 from eranos.tables.source import Chunk, Source, TableFile, Wanted
 
-MISSING_SPELLINGS, _MOST_LEVELS = 3, 60
-_IDENTIFIER = re.compile(r"(.* )?(id|identifier|mrn|ssn)|index|unnamed: \d+")
-_NUMBERING = re.compile(r"(.* )?(number|num|no|nr|serial|index)\.?|.*#")
+_MISSING_SPELLINGS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column as labels and as numbers. `words` counts the cells that are not numbers."""
+    """One column as labels and as numbers. `words` counts the cells that are not numbers.
+
+    `codes` are numbers that were found to mean missing. Their cells have been emptied.
+    """
 
     cells: pa.Array
     numbers: Floats
     words: Counter[str] = field(default_factory=Counter)
     categorical: bool = False
+    codes: tuple[float, ...] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -63,7 +63,7 @@ class Column:
         if self.categorical or not len(self.present):
             return False
         return len(self.present) > 20 * self.words.total() or (
-            len(self.words) <= MISSING_SPELLINGS and len(self.labels) > 3 * len(self.words)
+            len(self.words) <= _MISSING_SPELLINGS and len(self.labels) > 3 * len(self.words)
         )
 
     @cached_property
@@ -86,7 +86,39 @@ class Column:
         """The kind stays that of the whole column. A row of ABSENT is a missing cell."""
         cells = self.cells.take(pa.array(rows, mask=rows == ABSENT))
         numbers = np.append(self.numbers, np.nan)[rows]
-        return Column(cells, numbers, categorical=not self.numeric)
+        return Column(cells, numbers, categorical=not self.numeric, codes=self.codes)
+
+    def where(self, test: Callable[[str], object]) -> Bools:
+        """The cells whose text passes a test."""
+        texts, indices = self._distinct
+        return np.array([bool(test(text)) for text in texts], bool)[indices]
+
+    @cached_property
+    def filled(self) -> Bools:
+        if self.words or self.categorical:
+            return self.where(self.labels.__contains__)
+        return ~np.isnan(self.numbers)
+
+    def only(self, kept: Bools) -> "Column":
+        """Some rows, whose kind is guessed afresh."""
+        return self._with(self.cells.filter(pa.array(kept)), self.numbers[kept])
+
+    def emptied(self, gone: Bools) -> "Column":
+        rows = pa.array(np.arange(len(self)), mask=gone)
+        return self._with(self.cells.take(rows), np.where(gone, np.nan, self.numbers))
+
+    def respelled(self, spellings: Mapping[str, str]) -> "Column":
+        """As a category, with each text that is a key replaced."""
+        texts, indices = self._distinct
+        cells = pa.array([spellings.get(text, text) for text in texts], pa.string()).take(indices)
+        return Column(cells, np.full(len(self), np.nan), categorical=True)
+
+    def _with(self, cells: pa.Array, numbers: Floats) -> "Column":
+        words = Counter[str]()
+        if self.words:
+            unread = np.isnan(numbers)
+            words = Column(cells.filter(pa.array(unread)), numbers[unread]).labels
+        return replace(self, cells=cells, numbers=numbers, words=words)
 
 
 def whole(source: Source, *, labels: Collection[str] = ()) -> dict[str, Column]:
@@ -142,29 +174,6 @@ def stacked(parts: Sequence[Column]) -> Column:
         sum((one.words for one in parts), Counter[str]()),
         any(one.categorical for one in parts),
     )
-
-
-def looks_like_identifier(name: str, column: Column) -> bool:
-    """Neither settles it alone: incomes all differ too, and a "copy number" is a quantity."""
-    key = name_key(re.sub("(?<=[a-z])(?=[A-Z][A-Za-z])", " ", name))
-    if _IDENTIFIER.fullmatch(key):
-        return True
-    if not (_NUMBERING.fullmatch(key) and column.numeric):
-        return False
-    return serial(column) or bool(((column.present >= 1e5) & (column.present % 1 == 0)).all())
-
-
-def serial(column: Column) -> bool:
-    """Whether it is whole numbers that all differ, and too many for that to be usual."""
-    values = column.present
-    return column.numeric and 20 <= len(values) == column.kinds and not (values % 1).any()
-
-
-def free_text(column: Column) -> str | None:
-    """Why a column of labels has too many of them to be a category, if it does."""
-    if column.numeric or column.kinds <= min(_MOST_LEVELS, max(column.labels.total() / 2, 5)):
-        return None
-    return f"its {column.kinds:,} different values look like free text, dates or identifiers"
 
 
 def unread(name: str, column: Column) -> str | None:

@@ -75,7 +75,7 @@ def value_columns(
     seeds = whole(seeds, "seeds", 1000)
     if id is not None and name_key(id) == name_key(target):
         raise InputError(f"The id and the target are both {id!r}. Name two columns.")
-    owned = holding(table, OWNER, id, ids, target=target)
+    owned = holding(table, OWNER, id, ids, target=target, tidy=True)
     others = {name: column for name, column in owned.columns.items() if name != target}
     data = joined(
         holdings(parties, id, ids),

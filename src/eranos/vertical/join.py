@@ -14,6 +14,7 @@ from eranos.display.text import counted, quoted
 from eranos.errors import InputError, warn
 from eranos.rawdata.design import Labels, Task
 from eranos.rawdata.load import Column, is_file, read_whole, unread
+from eranos.rawdata.tidy import records, tidied
 from eranos.records import checked_name
 from eranos.tables.cells import ABSENT
 from eranos.tables.frames import as_frame
@@ -71,8 +72,9 @@ def aligned(parties: Any, labels: Any, given: Any = None, **joining: Unpack[Join
     elif isinstance(given, str) and id is None:
         raise InputError(f"given is {given!r}. Give a table, or one of {quoted(held)}.")
     elif given is not None:
-        own = holding(given, "The given table", id, ids)
-    return joined(held, labeled(labels, list(parties.values()), id, ids), own, **joining)
+        own = holding(given, "The given table", id, ids, tidy=True)
+    owner = labeled(labels, list(parties.values()), id, ids, tidy=True)
+    return joined(held, owner, own, **joining)
 
 
 def joined(
@@ -126,7 +128,7 @@ def holdings(
         raise InputError("Give the parties as a dict from each one's name to its table.")
     check_apart([checked_name(name, "party") for name in parties], "party")
     return {
-        name: holding(table, f"The table of {name!r}", id, ids, guessing=guessing)
+        name: holding(table, f"The table of {name!r}", id, ids, guessing=guessing, tidy=guessing)
         for name, table in parties.items()
     }
 
@@ -140,22 +142,30 @@ def holding(
     target: str | None = None,
     only: Mapping[str, Any] | None = None,
     guessing: bool = True,
+    tidy: bool = False,
     decimal: str | None = None,
 ) -> Holding:
     """Without `id`, a frame's people are its index, and an array's are its row numbers.
 
     `only` names the columns to read. Others are left out if `guessing` finds them to be free text.
+    `tidy` takes out stray rows and missing codes. One row then changes how others are read, so it
+    is not for a table whose counts are to be private.
     """
     if is_file(table) and id is None:
         raise InputError(f"{owner} is a file. Name the column that identifies a person, with id=.")
+    tidy &= is_file(table) or isinstance(table, pd.DataFrame | pd.Series)
     table = table if is_file(table) else as_frame(table, owner)
     required = [name for name in (id, target, *(only or ())) if name is not None]
     text = [id] if id else []
     columns = read_whole(
         table, owner, required=required, labels=text, others=only is None, decimal=decimal
     )
-    cells = table.index if id is None else columns.pop(id).cells
-    people, notes = people_in(cells, ids, owner), []
+    index, notes = table.index if id is None else None, []
+    if tidy and (found := records(columns)).strays:
+        columns, index = found.columns, None if index is None else index[found.kept]
+        notes.append(f"{owner} has {found.strays}, left out.")
+    cells: Any = index if id is None else columns.pop(id).cells
+    people = people_in(cells, ids, owner)
     if not len(people.rows):
         raise InputError(f"{owner} has no row with an id. Check the table, and the id's column.")
     if nameless := len(cells) - len(people.rows):
@@ -169,10 +179,15 @@ def holding(
                 f"{owner}: column {name!r} is left out, since nearly every cell is different "
                 "text. If it holds dates or amounts, give them as numbers."
             )
-    return Holding(people, columns, len(cells), notes, table.index if id is None else None)
+    if tidy:
+        columns, said = tidied(columns)
+        notes += [f"{owner}: {note[0].lower()}{note[1:]}" for note in said]
+    return Holding(people, columns, len(cells), notes, index)
 
 
-def labeled(labels: Any, tables: Sequence[Any], id: str | None, ids: Matching | None) -> Holding:
+def labeled(
+    labels: Any, tables: Sequence[Any], id: str | None, ids: Matching | None, *, tidy: bool = False
+) -> Holding:
     if not (is_file(labels) or isinstance(labels, pd.Series | pd.DataFrame)):
         # A bare array has no ids, so it follows the tables if they all agree on an order.
         labels = as_frame(labels, OWNER)
@@ -188,7 +203,7 @@ def labeled(labels: Any, tables: Sequence[Any], id: str | None, ids: Matching | 
     named = is_file(labels) or name_key(id or "") in (
         name_key(str(name)) for name in as_frame(labels, OWNER).columns
     )
-    found = holding(labels, OWNER, id if named else None, ids)
+    found = holding(labels, OWNER, id if named else None, ids, tidy=tidy)
     if len(found.columns) != 1:
         raise InputError(
             f"The labels have {counted(len(found.columns), 'usable column')}. Give one that holds "

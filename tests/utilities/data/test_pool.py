@@ -44,7 +44,7 @@ def test_rows_and_columns_that_cannot_be_used_are_reported():
 @pytest.mark.parametrize(
     ("column", "spelling", "message"),
     [
-        ("ill", {"yes": 1, "no": 0}, "'small' has '0', '1' in the target, where the rest"),
+        ("ill", {"yes": 2, "no": 3}, "'small' has '2', '3' in the target, where the rest"),
         ("ward", {"east": "E", "west": "W"}, "'small' has 'E', 'W' in column 'ward'"),
     ],
 )
@@ -52,6 +52,13 @@ def test_a_party_that_spells_its_levels_another_way_is_named(column, spelling, m
     small = TABLES["small"].assign(**{column: TABLES["small"][column].map(spelling)})
     with pytest.warns(EranosWarning, match=message):
         pool(TABLES | {"small": small}, target="ill")
+
+
+def test_ones_and_zeros_beside_yes_and_no_are_those_levels():
+    small = TABLES["small"].assign(ill=TABLES["small"].ill.map({"yes": 1, "no": 0}))
+    with pytest.warns(EranosWarning, match="Read '1' as 'yes'"):
+        rows = pool(TABLES | {"small": small}, target="ill")
+    assert rows.rows.y.tolist() == pool(TABLES, target="ill").rows.y.tolist()
 
 
 def test_a_record_number_among_the_inputs_is_named():

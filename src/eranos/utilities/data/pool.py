@@ -21,15 +21,9 @@ from eranos.display.text import counted, listed, paragraph, quoted
 from eranos.errors import InputError, warn
 from eranos.games.game import Flipped, Flipping, Game
 from eranos.rawdata.design import Design, Labels, Task
-from eranos.rawdata.load import (
-    Column,
-    free_text,
-    is_file,
-    looks_like_identifier,
-    read_whole,
-    stacked,
-    unread,
-)
+from eranos.rawdata.load import Column, is_file, read_whole, stacked, unread
+from eranos.rawdata.roles import free_text, holds_dates, looks_like_identifier
+from eranos.rawdata.tidy import records, tidied
 from eranos.records import checked_name
 from eranos.tables.cells import ABSENT, distinct
 from eranos.tables.header import name_key
@@ -253,7 +247,8 @@ def pool(
         tables["The validation table"] = validation
     parts = [_part(table, title, target, id) for title, table in tables.items()]
     source = np.repeat(np.arange(len(parts)), [len(one.names) for one in parts])
-    labels, warnings = _labels(parts, task, target), list[str]()
+    warnings = [f"{one.title} has {one.strays}, left out." for one in parts if one.strays]
+    labels = _labels(parts, task, target, warnings)
     usable = np.ones(len(source), bool) if labels is None else ~np.isnan(labels.y)
     for part, count in zip(parts, np.bincount(source, usable), strict=True):
         if not count:
@@ -305,6 +300,7 @@ class _Part:
     features: Mapping[str, Column] | Floats
     label: Column | None
     names: Sequence[Any]
+    strays: str = ""
 
 
 def _part(table: Any, title: str, target: str | None, id: str | None) -> _Part:
@@ -314,40 +310,55 @@ def _part(table: Any, title: str, target: str | None, id: str | None) -> _Part:
         label, *others = read_whole(y, f"{title}'s y").values()
         if others:
             raise InputError(f"{title} has {len(others) + 1} columns of labels. Give one.")
-    features: Mapping[str, Column] | Floats
-    if is_file(table) or isinstance(table, pd.DataFrame):
-        required = [name for name in (target, id) if name is not None]
-        features = read_whole(table, title, required=required, labels=[id] if id else [])
-        count = len(next(iter(features.values())))
-        label = label if target is None else features.pop(target)
-        names = _row_names(table, title, count, features.pop(id, None) if id else None)
-    else:
+    if not (is_file(table) or isinstance(table, pd.DataFrame)):
         if target is not None:
             raise InputError(f"{title} is an array, with no column {target!r}. Give it as (X, y).")
-        names = range(len(features := finite_array(table, title)))
-    if not len(names) or (label is not None and len(label) != len(names)):
-        labels = "" if label is None or not len(names) else f" and {counted(len(label), 'label')}"
-        raise InputError(f"{title} has {counted(len(names), 'row')}{labels}. Check it.")
-    return _Part(title, features, label, names)
+        _check_rows(title, len(array := finite_array(table, title)), label)
+        return _Part(title, array, label, range(len(array)))
+    required = [name for name in (target, id) if name is not None]
+    found = records(read_whole(table, title, required=required, labels=[id] if id else []))
+    _check_rows(title, len(found.kept), label)
+    features = found.columns
+    if target is not None:
+        label = features.pop(target)
+    elif label is not None and found.strays:
+        label = label.only(found.kept)
+    names = _row_names(table, title, found.kept, features.pop(id, None) if id else None)
+    return _Part(title, features, label, names, found.strays)
 
 
-def _row_names(table: Any, title: str, count: int, ids: Column | None) -> Sequence[Any]:
+def _check_rows(title: str, count: int, label: Column | None) -> None:
+    if not count or (label is not None and len(label) != count):
+        labels = "" if label is None or not count else f" and {counted(len(label), 'label')}"
+        raise InputError(f"{title} has {counted(count, 'row')}{labels}. Check it.")
+
+
+def _row_names(table: Any, title: str, kept: Bools, ids: Column | None) -> Sequence[Any]:
+    """A row that is `kept` has the name that it had among all of them."""
     if ids is None:
+        places = np.flatnonzero(kept)
         if is_file(table):
-            return range(1, count + 1)
-        return table.index.tolist() if table.index.is_unique else range(count)
+            return list((places + 1).tolist())
+        return list((table.index[places] if table.index.is_unique else places).tolist())
     texts, places = distinct(ids.cells)
     if twice := [texts[at] for at in np.flatnonzero(np.bincount(places) > 1)]:
         raise InputError(f"{title} has the id {quoted(twice, limit=3)} twice. Mend it, or omit id.")
     return [texts[at] for at in places]
 
 
-def _labels(parts: Sequence[_Part], task: Task | None, target: str | None) -> Labels | None:
+def _labels(
+    parts: Sequence[_Part], task: Task | None, target: str | None, notes: list[str]
+) -> Labels | None:
     found = [one.label for one in parts if one.label is not None]
-    if found and (lacking := [one.title for one in parts if one.label is None]):
+    if not found:
+        return None
+    if lacking := [one.title for one in parts if one.label is None]:
         raise InputError(f"{lacking[0]} has no labels, and others do. Give them for all or none.")
-    name = f"The target {target!r}" if target else "The label"
-    return Labels.of(stacked(found), task, name) if found else None
+    if not target:
+        return Labels.of(stacked(found), task, "The label")
+    columns, said = tidied({target: stacked(found)})
+    notes += said
+    return Labels.of(columns[target], task, f"The target {target!r}")
 
 
 def _columns(parts: Sequence[_Part], ignore: Sequence[str], notes: list[str]) -> dict[str, Column]:
@@ -366,6 +377,8 @@ def _columns(parts: Sequence[_Part], ignore: Sequence[str], notes: list[str]) ->
             reason = f"t{lacking[0].title[1:]} lacks it"
         elif looks_like_identifier(name, column):
             reason = "it looks like an identifier"
+        elif not column.numeric and holds_dates(name, column):
+            reason = "it holds dates"
         elif not (reason := free_text(column) or ""):
             columns[name] = column
         if reason:
@@ -376,6 +389,8 @@ def _columns(parts: Sequence[_Part], ignore: Sequence[str], notes: list[str]) ->
         raise InputError(
             f"No column but the target is of use. Give every table the same ones. {' '.join(notes)}"
         )
+    columns, said = tidied(columns)
+    notes += said
     return columns
 
 

@@ -1,0 +1,1 @@
+"""Draft a study from public example rows, or from a REDCap data dictionary."""
