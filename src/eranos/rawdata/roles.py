@@ -13,6 +13,7 @@ _IDENTIFIER = re.compile(r"(.* )?(id|identifier|mrn|ssn|uu?id|guid)|id .*|index|
 _ITEM_NUMBER = re.compile(
     r"(sample|case|record|order|row|serial|account|invoice|ticket|hosp(ital)?) ?(number|num|no|nr)"
 )
+_HASH = re.compile(r"[\da-fA-F-]{16,}")
 _NUMBERING = re.compile(r"(.* )?(number|num|no|nr|serial|index)\.?|.*#")
 _CONTACT = re.compile(
     r"(.* )?((first|last|given|family|full|middle|maiden|sur|fore|nick|user) ?name|initials|"
@@ -73,9 +74,11 @@ def looks_like_identifier(name: str, column: Column) -> bool:
 
 
 def names_or_numbers_rows(name: str, column: Column) -> bool:
-    """Weaker signs of an identifier: a name or an address, a running count, or padded digits."""
+    """Weaker signs of an identifier: a name or an address, a hash, a running count, padded digits."""
     words = words_of(name)
     if column.kinds > 2 and (_CONTACT.fullmatch(words) or _ITEM_NUMBER.fullmatch(words)):
+        return True
+    if column.kinds > 2 and not column.numeric and all(map(_HASH.fullmatch, column.labels)):
         return True
     values = column.present
     if not column.numeric or (values % 1).any() or _STEPPING.search(words):

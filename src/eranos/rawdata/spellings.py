@@ -1,5 +1,6 @@
 """Tell which cells spell one level, and which say yes or no."""
 
+import html
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,6 +13,10 @@ _YES = frozenset(["yes", "y", "true", "t", "ja", "j", "oui", "si", "sim", "tak",
 _NO = frozenset(
     ["no", "n", "false", "f", "nein", "nei", "nej", "nee", "non", "nao", "nie", "ne", "ei"]
 )
+# What a terminal, a web page or a fixed-width export leaves around a text.
+_MARKUP = re.compile(
+    r"\x1b\[[\d;]*m|[\x00-\x08\u200b\ufeff]|</?(b|i|u|em|strong|span|p|br)\b[^<>]*>|^\*\*|\*\*$"
+)
 # A short form stands for a word only in a column that has nothing but such words.
 _SYNONYMS = (
     (_YES | {"1"}, _NO | {"0"}),
@@ -21,12 +26,13 @@ _SYNONYMS = (
 
 
 def level_key(cell: Scalar) -> str:
-    """What is left of a level without case, accents, quotes, hyphens, doubles or a closing stop.
+    """What is left of a level without case, accents, markup, hyphens, doubles or a closing stop.
 
     >>> level_key("Bergen."), level_key("Non-smoker") == level_key("non smoker"), level_key("A-")
     ('bergen', True, 'a-')
     """
-    if not isinstance(key := loose(cell), str):
+    bare = _MARKUP.sub("", html.unescape(cell)).strip() if isinstance(cell, str) else cell
+    if not isinstance(key := loose(cell if bare == "" else bare), str):
         return f"{key.normalize():f}"
     # Only Latin letters lose their accents. In other scripts a mark can make another word.
     text = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", key))

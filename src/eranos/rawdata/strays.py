@@ -84,6 +84,9 @@ def stray_rows(columns: Mapping[str, Column]) -> dict[str, Bools]:
     leading = header | (wordy & ~sparse) | (misplaced & ~measured & (odd >= usual) & (odd > 1))
     leading |= _labeled(columns, cells, _SURVEY_HEADER) > 0
     leading |= wordy & misplaced & (usual == 0)
+    # Units, where most columns have none.
+    dashes = np.sum([one.where("-".__eq__) for one in columns.values() if "-" in one.words], axis=0)
+    leading |= (filled == 0) & (dashes > 1) & (dashes < len(columns))
     top = min(int(np.argmin(leading)), _MOST_HEADERS)
     header[:top] = True
 

@@ -152,6 +152,7 @@ QUALTRICS = "What is your rent?,How large is it?,Where?,Is there a lift?\n" + ",
     ("above", "below", "words"),
     [
         ("kr,m2,,\n", "", "a further header (row 1: 'kr, m2')"),
+        ("-,-,,\n", "", "a further header (row 1)"),
         ("(NOK),(m²),(name),1 = yes\n", "", "a further header (row 1"),
         (QUALTRICS + "\n", "", "a further header (rows 1 and 2"),
         ("", "rent,area,city,lift\n", "a further header (row 61"),
@@ -200,7 +201,8 @@ def test_dates_are_no_levels(form):
 
 
 def test_spellings_of_one_level_are_one_and_the_mapping_reads_them(cli, tmp_path):
-    town = ["Bergen"] * 25 + ["Bergen.", "bergen", "Oslo;", "?"] + ["Oslo"] * 31
+    town = ["Bergen"] * 25 + ["Bergen.", "bergen", "Oslo;", "?"] + ["Oslo"] * 29
+    town += ["<b>Oslo</b>&nbsp;", "\x1b[32mOslo\x1b[0m"]
     table = saved(tmp_path, city=town, sex=["Male", "Female", "Female", "M", "Male", "f"] * 10)
     printed = cli("init", table, "--target", "rent", "-o", tmp_path / "s.toml", "--json")
     study, mapping = eranos.Study.load(tmp_path / "s.toml"), json.loads(printed.out)["mapping"]
@@ -349,3 +351,10 @@ def test_value_labels_make_a_category_unless_they_are_a_few_among_measurements(m
         (10, 100),
         (0, "Refused"),
     )
+
+
+def test_a_likely_misspelling_is_named_and_kept():
+    wards = ["Central Hospital"] * 90 + ["Central Hopital"] * 9 + ["Ward A"] * 99 + ["Ward B"] * 2
+    study, said = drafted_with(ward=wards)
+    assert len(study.features["ward"].levels) == 4
+    assert "misspelled: 'Central Hopital' for 'Central Hospital' in 'ward'." in said

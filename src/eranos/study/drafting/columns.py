@@ -111,7 +111,9 @@ class Seen:
 
     @property
     def named_as_codes(self) -> bool:
-        return bool(_NOMINAL.search(words_of(self.name)))
+        """By its last word, since "category one defects" counts defects."""
+        words = [word for word in words_of(self.name).split() if not word.isdigit()]
+        return bool(words and _NOMINAL.fullmatch(words[-1]))
 
     @property
     def is_codes(self) -> bool:

@@ -33,6 +33,7 @@ _NOT_PRIVATE = (
     "and every party will read them. If those rows are private, the draft voids the privacy "
     "guarantee: replace each figure with a public one."
 )
+_MOST_COMPARED = 100
 _POOLED_WORDS, _MOST_CLASSES, _MANY_LEVELS, _MUCH_MISSING = 3, 20, 15, 0.3
 
 
@@ -242,8 +243,9 @@ def _about_gaps(
 def _about_numbers(numbers: Sequence[Seen]) -> Iterator[str]:
     far = {one.name: np.unique(one.column.present[one.wild]) for one in numbers if one.wild.any()}
     if far:
-        each = [f"{listed([f'{v:g}' for v in some], limit=2)} in {n!r}" for n, some in far.items()]
-        yield f"These lie far from the rest, set no range, and would be clipped: {'; '.join(each)}."
+        shown = {name: [f"{one:.10g}" for one in some] for name, some in far.items()}
+        each = [f"{' and '.join(some[-2:])} in {name!r}" for name, some in shown.items()]
+        yield f"Values far from the rest set no range, and would be clipped: {listed(each)}."
     if skewed := [one.name for one in numbers if long_tailed(one.tame)]:
         yield f"These have long tails, and may fit better with a transform: {quoted(skewed)}."
     if serials := [one.name for one in numbers if roles.serial(one.column)]:
@@ -262,7 +264,7 @@ def _about_categories(categories: Sequence[Seen]) -> Iterator[str]:
             "one that is a quantity, give --range COL=LOW,HIGH."
         )
     if slips := [f"{pair} in {one.name!r}" for one in categories for pair in _near_misses(one)]:
-        yield f"These rare levels may be misspelled: {listed(slips)}. A mapping can join them."
+        yield f"These levels may be misspelled: {listed(slips)}. A mapping can join them."
     many = [f"{o.name!r} ({len(o.levels)})" for o in categories if len(o.levels) > _MANY_LEVELS]
     if many:
         yield f"These have many levels, each of which adds noise: {listed(many)}. Group them."
@@ -270,8 +272,15 @@ def _about_categories(categories: Sequence[Seen]) -> Iterator[str]:
 
 def _near_misses(one: Seen) -> Iterator[str]:
     """They are not joined, since Iceland is no slip for Ireland."""
-    words = [level for level in one.levels if not re.search(r"\d", level.text)]
-    for rare in (level for level in words if level.rows <= 2):
-        common = {level.text.casefold(): level.text for level in words if level.rows > 2}
-        for near in difflib.get_close_matches(rare.text.casefold(), common, n=1, cutoff=0.85):
-            yield f"{quoted([rare.text])} for {quoted([common[near]])}"
+    words = [level for level in one.levels[:_MOST_COMPARED] if not re.search(r"\d", level.text)]
+    for rare in words:
+        text = rare.text.casefold()
+        common = {
+            level.text.casefold(): level.text
+            for level in words
+            if level.rows > 2 * rare.rows and abs(len(level.text) - len(text)) < 2
+        }
+        for near in difflib.get_close_matches(text, common, n=1, cutoff=0.85):
+            # Ward A and Ward B, or Type I and Type II, differ on purpose.
+            if near.split()[:-1] != text.split()[:-1] or len(text.split()[-1]) > 3:
+                yield f"{quoted([rare.text])} for {quoted([common[near]])}"

@@ -1,6 +1,7 @@
 """Why a column of an example is no feature. Each reason follows the words "Left out"."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -16,7 +17,7 @@ from eranos.tables.cells import ABSENT, label
 IDENTIFIERS = "as identifiers"
 DATES = "as dates or times, from which each party could work out an age or a duration"
 FREE_TEXT = "as free text, or for having too many levels"
-_WITH_UNITS = re.compile(r"[-+~]?[\d.,]*\d ?(%|°?[^\W\d]{1,8}[./\w²³]{0,6}|/ ?\d+)")
+_WITH_UNITS = re.compile(r"[-+~]?[\d.,]*\d ?(%|°?[^\W\d]{1,8}(?:[./]\w{0,4}|[23])?|/ ?\d+)")
 _FEWEST_FILLED, _ENOUGH, _COMPARED = 0.1, 20, 2000
 
 
@@ -48,7 +49,8 @@ def unlikely(one: Seen) -> str | None:
         return IDENTIFIERS
     if column.numeric:
         return None
-    amounts = sum(bool(_WITH_UNITS.fullmatch(text)) for text in column.labels)
+    units = Counter(found[1][0] for found in map(_WITH_UNITS.fullmatch, column.labels) if found)
+    amounts = sum(count for _, count in units.most_common(3))
     if amounts > 10 and 2 * (amounts + len(np.unique(column.present))) > len(column.labels):
         return "as numbers with a unit or a sign, as in 12% or 120/80, which must be plain numbers"
     return FREE_TEXT if roles.free_text(column) or roles.holds_remarks(name, column) else None
