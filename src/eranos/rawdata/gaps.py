@@ -22,6 +22,8 @@ _NO_ANSWER = re.compile(
 )
 # These could be levels, but are gaps among numbers.
 _NO_NUMBER = re.compile(r"none|nil|x+|m|n ?[mst]|nat|tbd|pending|err(or)?|div 0|value|ref|num")
+# Ids and dates, of which there may be millions, are ruled out by this alone.
+_EARLY_DIGIT = re.compile(r"\D{0,5}\d")
 _SIGNS = re.compile(r"[-\u2010-\u2015?.*_/,;:…\s]+")
 _BEYOND_A_LIMIT = re.compile(r"[<>≤≥]=?\s*[-+.,]*\d")
 _NINES = re.compile(r"9+(\.9+)?")
@@ -41,6 +43,8 @@ def means_missing(text: str) -> bool:
     >>> [means_missing(text) for text in ("?", "n.a.", "Unknown / Not Reported", "None", "No")]
     [True, True, True, False, False]
     """
+    if _EARLY_DIGIT.match(text):
+        return False
     if _SIGNS.fullmatch(text):
         return True
     start = re.split(r"(?<=..)/| or | - | \(", text)[0] if len(text) > 5 else text

@@ -78,7 +78,7 @@ class Column:
         texts, indices = self._distinct
         return np.array([places.get(loose(text), ABSENT) for text in texts], np.int64)[indices]
 
-    @property
+    @cached_property
     def kinds(self) -> int:
         return len(np.unique(self.present) if self.numeric else self.levels)
 

@@ -74,7 +74,7 @@ def looks_like_identifier(name: str, column: Column) -> bool:
 
 
 def names_or_numbers_rows(name: str, column: Column) -> bool:
-    """Weaker signs of an identifier: a name or an address, a hash, a running count, padded digits."""
+    """Weaker signs of an identifier: a name, an address, a hash, a running count or padding."""
     words = words_of(name)
     if column.kinds > 2 and (_CONTACT.fullmatch(words) or _ITEM_NUMBER.fullmatch(words)):
         return True

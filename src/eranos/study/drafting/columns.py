@@ -179,7 +179,7 @@ def _seen(name: str, column: Column, labels: Mapping[str, str]) -> Seen:
 
 def _is_numbers(column: Column) -> bool:
     """A "3+" after 0, 1 and 2 is one more level, and so is a Y among zeros and ones."""
-    if column.categorical or not column.words:
+    if column.categorical or not (column.words and len(column.present)):
         return column.numeric
     values = len(np.unique(column.present))
     words = {text: rows for text, rows in column.words.items() if not beyond_a_limit(text)}

@@ -15,6 +15,7 @@ from eranos.rawdata import roles
 from eranos.rawdata.gaps import beyond_a_limit
 from eranos.rawdata.load import Column, whole
 from eranos.rawdata.tidy import about_codes, about_spellings, records
+from eranos.study.columns import MOST_LEVELS
 from eranos.study.drafting import exports, unfit
 from eranos.study.drafting.columns import Seen, figures, long_tailed, seen
 from eranos.study.drafting.levels import argument, binary_keys, class_keys
@@ -54,6 +55,7 @@ def from_example(example: Table, asked: Request) -> Draft:
     columns = seen(found.columns, source.value_labels)
     outcome = {name: columns.pop(name) for name in asked.outcome}
     counting = np.all([one.column.filled for one in outcome.values()], axis=0)
+    _check_outcome(outcome, asked, counting)
     in_order = _in_order(source, found.columns)
     record = next(iter(in_order)) if exports.from_redcap(in_order) else None
     ids = {
@@ -144,12 +146,10 @@ def _pooled_words(columns: Sequence[Seen]) -> list[str]:
     return sorted(word for word, _ in words.most_common(_POOLED_WORDS))
 
 
-def _target(
-    outcome: Mapping[str, Seen], asked: Request, words: Sequence[str]
-) -> tuple[dict[str, Any], str]:
-    """The keys of [target], and what to say of them."""
+def _check_outcome(outcome: Mapping[str, Seen], asked: Request, counting: Bools) -> None:
     name, one = asked.target, outcome[asked.target]
-    kinds = one.column.kinds if one.is_number else len(one.levels)
+    many = one.column.kinds > MOST_LEVELS
+    kinds = one.column.kinds if one.is_number or many else len(one.levels)
     dates = roles.holds_dates(name, one.column) and not one.column.numeric
     classes = not one.is_number and not asked.positive
     if kinds < 2 or (classes and (dates or kinds > _MOST_CLASSES) and not asked.event):
@@ -158,6 +158,20 @@ def _target(
             f"levels, and the example holds {quoted(one.column.labels, limit=5) or 'no values'}. "
             "Choose another column, add rows, or recode it."
         )
+    if vast := [part.name for part in outcome.values() if unfit.out_of_reach(part)]:
+        raise InputError(
+            f"The numbers of {quoted(vast)} are too large or small. Change their units."
+        )
+    if not counting.any():
+        raise InputError(f"No example row has all of {quoted(outcome)}. Add some that do.")
+
+
+def _target(
+    outcome: Mapping[str, Seen], asked: Request, words: Sequence[str]
+) -> tuple[dict[str, Any], str]:
+    """The keys of [target], and what to say of them."""
+    name, one = asked.target, outcome[asked.target]
+    kinds = one.column.kinds if one.is_number else len(one.levels)
     missing, note = one.missing(words), ""
     if asked.event:
         keys, note = survival_keys(outcome, asked)

@@ -31,9 +31,12 @@ def impossible(one: Seen) -> str | None:
         return unlikely(one) or FREE_TEXT
     if (one.column.kinds if one.is_number else len(one.levels)) < 2:
         return "for having only one value"
-    if one.is_number and np.abs(one.column.present).max() > 1e90:
-        return "for numbers that are too large"
-    return None
+    return "for numbers that are too large or small" if out_of_reach(one) else None
+
+
+def out_of_reach(one: Seen) -> bool:
+    """Whether its variance would overflow or vanish."""
+    return one.is_number and not 1e-90 < np.abs(one.column.present).max() < 1e90
 
 
 def unlikely(one: Seen) -> str | None:
