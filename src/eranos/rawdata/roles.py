@@ -76,7 +76,9 @@ def looks_like_identifier(name: str, column: Column) -> bool:
 def names_or_numbers_rows(name: str, column: Column) -> bool:
     """Weaker signs of an identifier: a name, an address, a hash, a running count or padding."""
     words = words_of(name)
-    if column.kinds > 2 and (_CONTACT.fullmatch(words) or _ITEM_NUMBER.fullmatch(words)):
+    # Two values under "phone" say whether there is one.
+    varied = column.kinds > 2 or words.endswith("name")
+    if varied and (_CONTACT.fullmatch(words) or _ITEM_NUMBER.fullmatch(words)):
         return True
     if column.kinds > 2 and not column.numeric and all(map(_HASH.fullmatch, column.labels)):
         return True

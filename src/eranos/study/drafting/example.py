@@ -87,7 +87,7 @@ def from_example(example: Table, asked: Request) -> Draft:
     _map_spellings(draft, [*categories, *(outcome.values() if "levels" in draft.target else ())])
     if once_each := [one.name for one in kept if one.name in once]:
         draft.notes.append(
-            f"Only a person's first row has {quoted(once_each)}, so that holds for all their rows."
+            f"Only a person's first row has {quoted(once_each)}, so the mapping fills in the rest."
         )
         for name in once_each:
             draft.mapping.setdefault(name, {})["per_person"] = True

@@ -156,7 +156,8 @@ def _caption(field: Field) -> str:
 def _about(draft: Draft, used: Sequence[Field], record: Field) -> Iterator[str]:
     yield (
         f"The record id {record.name!r} is the [privacy] unit, with one row each. The dictionary "
-        "does not say which forms repeat: if the target's does, raise max_rows."
+        "does not say which forms repeat: if the target's does, raise max_rows. A field that is "
+        "recorded at another event than the target needs per_person = true in a mapping."
     )
     if draft.unfilled:
         yield (

@@ -36,7 +36,8 @@ def impossible(one: Seen) -> str | None:
 
 def out_of_reach(one: Seen) -> bool:
     """Whether its variance would overflow or vanish."""
-    return one.is_number and not 1e-90 < np.abs(one.column.present).max() < 1e90
+    largest = np.abs(one.column.present).max(initial=0)
+    return bool(one.column.numeric and largest and not 1e-90 < largest < 1e90)
 
 
 def unlikely(one: Seen) -> str | None:
