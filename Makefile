@@ -13,7 +13,7 @@ define TEST_VERSIONS
 	.venv/$@/$(notdir $(BIN))/eranos demo -o .venv/$@/demo
 	OMP_NUM_THREADS=1 .venv/$@/$(notdir $(BIN))/pytest -q -n 2 -p plain -m "not slow" $(TESTS)
 endef
-NEWEST ?= python3.14
+NEWEST ?= python3.15
 
 .PHONY: demo docs test test-all test-install test-lowest test-newest benchmarks fuzz schemas surface
 

@@ -138,7 +138,7 @@ def test_a_tool_install_does_the_main_job(installer, packaged, source, home, tmp
 
 
 @thorough
-@pytest.mark.parametrize("python", ["3.11", "3.14"])
+@pytest.mark.parametrize("python", ["3.11", "3.15"])
 @pytest.mark.parametrize(
     "platform", ["x86_64-apple-darwin", "aarch64-apple-darwin", "x86_64-pc-windows-msvc"]
 )

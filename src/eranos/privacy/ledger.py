@@ -231,7 +231,7 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
     with (
         _translated(path),
         closing(
-            sqlite3.connect(address, _WAIT_SECONDS, uri=True, isolation_level=None)
+            sqlite3.connect(address, timeout=_WAIT_SECONDS, uri=True, isolation_level=None)
         ) as database,
     ):
         # EXTRA also syncs the journal's removal, so a power cut cannot undo a finished charge.
