@@ -20,6 +20,7 @@ from zipfile import ZipFile, ZipInfo
 
 import openpyxl
 import pandas as pd
+import xlwt
 
 if __name__ == "__main__":
     import atheris
@@ -28,7 +29,7 @@ _READERS = ["eranos.tables"]
 with atheris.instrument_imports(include=_READERS) if __name__ == "__main__" else nullcontext():
     import eranos
     from eranos.rawdata.load import read_whole
-    from eranos.tables import excel, parquet  # noqa: F401 (they load lazily, uninstrumented)
+    from eranos.tables import excel, ods, parquet, statistical, xls  # noqa: F401 (they load lazily)
 
 NAMES = ["y", "x", "city", "id"]
 ROWS = [[1.5, 2, "Oslo", "a"], [-3.25, 40, "Zürich", "b"], [0.5, None, "NA", "b"]]
@@ -86,8 +87,36 @@ def _in_workbook(part: str, edits: bytes) -> bytes:
     return _repacked(WORKBOOK, part, lambda xml: _edited(xml, edits))
 
 
+def _xls() -> bytes:
+    book, stream = xlwt.Workbook(), io.BytesIO()
+    sheet = book.add_sheet("Sheet1")
+    for at, row in enumerate([NAMES, *ROWS]):
+        for column, cell in enumerate(row):
+            sheet.write(at, column, cell)
+    book.save(stream)
+    return stream.getvalue()
+
+
+def _ods() -> bytes:
+    FRAME.to_excel(stream := io.BytesIO(), engine="odf", index=False)
+    return _repacked(stream.getvalue(), "meta.xml", lambda _: b"")
+
+
+def _stata(version: int) -> bytes:
+    stamp, stream = pd.Timestamp("2020-01-31"), io.BytesIO()
+    FRAME.to_stata(stream, version=version, time_stamp=stamp, value_labels={"x": {2: "two"}})
+    return stream.getvalue()
+
+
+def _zipped(content: bytes) -> bytes:
+    with ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(ZipInfo("table.csv"), content)
+    return stream.getvalue()
+
+
 FRAME, WORKBOOK = pd.DataFrame(ROWS, columns=NAMES), _workbook()
 TEXT = FRAME.to_csv(index=False, lineterminator="\n").encode()
+ODS = _ods()
 EUROPEAN = FRAME.to_csv(sep=";", decimal=",", quoting=1, lineterminator="\r\n")
 PARTS = ["worksheets/sheet1.xml", "workbook.xml", "_rels/workbook.xml.rels", "styles.xml"]
 FILES: list[Callable[[bytes], bytes]] = [
@@ -101,6 +130,12 @@ FILES: list[Callable[[bytes], bytes]] = [
     partial(_edited, FRAME.drop(columns="id").rename_axis("id").to_parquet()),
     partial(_edited, WORKBOOK),
     *(partial(_in_workbook, f"xl/{part}") for part in [*PARTS, PARTS[0]]),
+    partial(_edited, FRAME.to_string().encode()),
+    partial(_edited, b'"y" "x" "city" "id"\n"1" 1.5 2 "Oslo" "a"\n"2" 0.5 NA "a \\"b" "b"\n'),
+    partial(_edited, _zipped(TEXT)),
+    partial(_edited, _xls()),
+    lambda edits: _repacked(ODS, "content.xml", lambda xml: _edited(xml, edits)),
+    *(partial(_edited, _stata(version)) for version in (114, 118)),
 ]
 
 

@@ -1,19 +1,22 @@
 """Every command that reads a table takes it in every format, and gives the same result."""
 
 import json
+import re
 
 import pytest
 
 import eranos
 from eranos import InputError
 from helpers import flats, rents
-from saving import parquet, rows_of, workbook
+from saving import parquet, rows_of, workbook, zipped
+from saving_statistical import sas_transport
 
 TABLE = flats(120).assign(id=range(100, 220), site=[1, 2] * 60)
 SAVERS = {
     "csv": lambda table: table.to_csv(index=False),
     "xlsx": lambda table: workbook([["Rents"], [], *rows_of(table)]),
     "parquet": parquet,
+    "zip": lambda table: zipped({"rents.xpt": sas_transport(table)}),
 }
 TABLES = {
     "all": TABLE,
@@ -59,11 +62,11 @@ def test_the_format_changes_nothing(cli, folder, command):
         (folder / "out").unlink(missing_ok=True)
         return printed, written
 
-    assert result("xlsx") == result("csv") == result("parquet")
-    assert ".xlsx workbook" in " ".join(cli(command.split()[0], "--help").out.split())
+    assert result("xlsx") == result("csv") == result("parquet") == result("zip")
+    assert "Stata, SPSS or SAS" in " ".join(cli(command.split()[0], "--help").out.split())
 
 
-@pytest.mark.parametrize("name", ["out.xlsx", "out.parquet", "out.csv.gz"])
+@pytest.mark.parametrize("name", ["out.xlsx", "out.parquet", "out.csv.gz", "out.dta"])
 def test_csv_is_never_written_under_another_formats_name(cli, folder, name):
     valuing = "value-data --party a=first.csv --party b=second.csv --target rent"
     for command in ("predict reward all.csv", "show reward", valuing):
@@ -73,7 +76,40 @@ def test_csv_is_never_written_under_another_formats_name(cli, folder, name):
     assert not (folder / name).exists()
 
 
-@pytest.mark.parametrize("name", ["first.xlsx", "first.parquet"])
+@pytest.mark.parametrize("name", ["first.xlsx", "first.parquet", "first.zip"])
 def test_another_output_does_not_replace_a_table(cli, folder, name):
     refusal = cli("init", "all.csv", "--target", "rent", "-o", name, status=2)
     assert "is a table and would be overwritten" in refusal.err
+
+
+def with_repeats(table):
+    """As REDCap's labelled export ends each form."""
+    doubled = table.assign(one="Complete", two="Incomplete")
+    return doubled.rename(columns={"one": "Complete?", "two": "Complete?"})
+
+
+@pytest.mark.parametrize(
+    ("command", "told"),
+    [
+        (COMMANDS[0], True),
+        (COMMANDS[1], False),
+        (COMMANDS[8], True),
+        (COMMANDS[8] + " --ignore Complete?", False),
+        (COMMANDS[10], True),
+    ],
+)
+def test_a_repeated_name_that_nobody_needs_is_left_out(cli, folder, write, command, told):
+    for name, table in TABLES.items():
+        write(with_repeats(table).to_csv(index=False), f"{name}.redcap")
+    clean = cli(*command.removesuffix(" --ignore Complete?").replace("{}", "csv").split())
+    (folder / "out").unlink(missing_ok=True)
+    result = cli(*command.replace("{}", "redcap").split())
+    assert ("Complete?" in result.out + result.err) == told
+    figures = re.compile(r"\d+\.\d+").findall
+    assert figures(result.out) == figures(clean.out)
+
+
+def test_a_repeated_name_that_is_needed_is_refused(cli, folder, write):
+    write(with_repeats(TABLE).to_csv(index=False), "all.redcap")
+    refusal = cli("init", "all.redcap", "--target", "Complete?", "-o", "out", status=2)
+    assert "2 columns that could be 'Complete?'" in " ".join(refusal.err.split())

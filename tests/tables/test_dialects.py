@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from eranos import InputError, Study, TableFile
-from eranos.tables import delimited
+from eranos.tables import decoding, delimited
 from helpers import encoded
 from saving import workbook
 
@@ -184,6 +184,6 @@ def test_a_file_in_which_a_row_would_decide_is_refused(write, content, columns, 
 
 
 def test_a_replacement_character_does_not_hide_that_a_line_is_utf8(write, monkeypatch):
-    monkeypatch.setattr(delimited, "detect_encoding", lambda _: "cp1252")
+    monkeypatch.setattr(decoding, "detect_encoding", lambda _: "cp1252")
     with pytest.raises(InputError, match="line 2 looks like UTF-8"):
         encoded(SMOKERS, write("smoker,note\nZürich,\ufffd\n".encode() + b"1,\xfc\n"))

@@ -21,10 +21,12 @@ def test_a_pasted_row_cannot_garble_the_header(write):
 
 @pytest.mark.parametrize("last", ['""', "NA"])
 def test_row_names_without_a_header_do_not_shift_the_columns(write, last):
-    with pytest.raises(InputError, match="row.names = FALSE"):
-        eranos.check(
-            plain_study(1), write(f'"x0" "y" "note"\n"1" 2 3 {last}\n'.replace(" ", "\t").encode())
-        )
+    content = f'"x0" "y" "note"\n"1" 2 3 {last}\n'.replace(" ", "\t")
+    assert eranos.check(plain_study(1), write(content)).columns["y"]["mean"] == 3
+    # Neither a file without R's quotes nor a last cell that is empty says where the columns are.
+    for doubtful in (f"x0,y,note\n1,2,3,{last}\n", content.replace(last, "")):
+        with pytest.raises(InputError, match="row.names = FALSE"):
+            eranos.check(plain_study(1), write(doubtful))
     assert eranos.check(plain_study(1), write(b"x0,y\n2,3,\n")).columns["y"]["mean"] == 3
 
 

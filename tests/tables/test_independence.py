@@ -1,6 +1,7 @@
 """Adding a row never changes how another row is read."""
 
 import gzip
+from contextlib import suppress
 from datetime import datetime
 
 import numpy as np
@@ -9,12 +10,14 @@ import pytest
 from hypothesis import example, given, settings, strategies as st
 
 from eranos import InputError, TableFile
-from eranos.tables import delimited
+from eranos.tables import delimited, statistical
 from eranos.tables.cells import number
 from eranos.tables.opening import open_table
 from eranos.tables.source import Wanted
 from helpers import encoded, plain_study, rents
-from saving import parquet, workbook
+from printing import PRINTERS
+from saving import ods, parquet, workbook, xls, zipped
+from saving_statistical import sas, sas_transport, spss, stata
 
 ODD = ["", "NA", "nan", "inf", "1e999", "TRUE", "0x10", "1_0", "+1.5", "1.", ".5", " 2 ", "\ufeff7"]
 NUMBERS = ["1", "12", "1.5", "1.234", '"1,234"', '"1,5"', '"1.234,5"', "1e1", "$3", "-0.25"]
@@ -82,7 +85,7 @@ TEXT_ROWS = st.tuples(TEXTS, TEXTS, TEXTS)
     st.sampled_from(";\t"),
     st.sampled_from(["utf-8-sig", "utf-16", "cp1252"]),
     st.sampled_from(["", "Rents in Zürich\n\n"]),
-    st.sampled_from([bytes, gzip.compress]),
+    st.sampled_from([bytes, gzip.compress, lambda text: zipped({"rents.txt": text})]),
 )
 def test_in_any_dialect(write, rows, extra, at, delimiter, encoding, title, packed):
     def save(rows):
@@ -96,12 +99,14 @@ TYPED = st.sampled_from([1, 1.234, 1234, 0.5, True, None, "#DIV/0!", "=A1", date
 SHEET_ROWS = st.lists(TYPED | TEXTS, max_size=4)
 
 
+@pytest.mark.parametrize("book", [workbook, xls, ods])
+@settings(max_examples=50)
 @given(st.lists(SHEET_ROWS, max_size=4), SHEET_ROWS, st.integers(0, 4))
 @example([[1, 1.234, 1], [1, "1,5", 1]], [1, "2,5", True], 0)
 @example([[1, "1.234", 1], [1, "0.5", 1]], [1, 1234, "=A1", "#DIV/0!"], 2)
-def test_in_a_workbook(write, rows, extra, at):
+def test_in_a_workbook(write, book, rows, extra, at):
     def save(rows):
-        return workbook([["Rents"], ["y", "x", "city"], *rows], [["y", "notes"]])
+        return book([["Rents"], ["y", "x", "city"], *rows], [["y", "notes"]])
 
     assert_unchanged_if_read(write, save, rows, extra, at)
 
@@ -124,6 +129,59 @@ def test_in_parquet(write, kinds, at, data):
 
     row = st.tuples(*map(KINDS.get, kinds))
     assert_unchanged_if_read(write, save, data.draw(st.lists(row, max_size=4)), data.draw(row), at)
+
+
+STORED = {
+    "str": st.sampled_from([*(one.strip('"') for one in NUMBERS), "", "NA", "Oslo", "Zürich"]),
+    "int16": st.sampled_from([0, 1, 1234]),
+    "float32": st.sampled_from([1, 0.1, 1.234, 1e30, np.nan]),
+    "float64": st.sampled_from([1, 0.1, 1.234, 1e30, np.nan]),
+}
+
+
+@pytest.mark.parametrize("writer", [stata, spss, sas, sas_transport])
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from(list(STORED)), min_size=3, max_size=3), st.integers(0, 4), st.data()
+)
+def test_in_stata_spss_and_sas(write, monkeypatch, writer, kinds, at, data):
+    def save(rows):
+        frame = pd.DataFrame(rows, columns=["y", "x", "city"], dtype=object)
+        return writer(frame.astype(dict(zip(frame, kinds, strict=True))))
+
+    monkeypatch.setattr(statistical._File, "try_apart", lambda _: None)
+    monkeypatch.setattr(statistical, "_BATCH_BYTES", 200)
+    row = st.tuples(*map(STORED.get, kinds))
+    rows = data.draw(st.lists(row, min_size=1, max_size=4))
+    assert_unchanged_if_read(write, save, rows, data.draw(row), at)
+
+
+PRINTED = st.sampled_from(["1", "12", "1.5", "1.234", "NA", "", "Oslo", "a 1", "1 a", "y", "Total"])
+PRINTED_ROWS = st.lists(PRINTED, min_size=3, max_size=3)
+STRAY = st.sampled_from([
+    "y,x,city", "y x city", "x y city", '"y" "x" "city"', "1,2,3", "1\t2\t1", "1,5 2,5 1", "1|2|1",
+    "1 2 1", "7 1 2 1", '"7" 1 2 1', '"7",1,2,1', '"7",1,2,', '"1",2,1', "--- ---", "(3 rows)",
+])  # fmt: skip
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(list(PRINTERS)), st.lists(PRINTED_ROWS, min_size=1, max_size=4), st.data())
+def test_in_a_printed_table(write, form, rows, data):
+    """Any line is taken out, of a table into which lines of other layouts may have been pasted."""
+    lines = PRINTERS[form](["y", "x", "city"], rows).split("\n")
+    top = next(at for at, line in enumerate(lines) if "city" in line and line[0] != ".") + 1
+    headed = data.draw(st.booleans())
+    head, body = lines[:top] if headed else [], lines[top:]
+    for line in data.draw(st.lists(STRAY, max_size=2)):
+        body.insert(data.draw(st.integers(0, len(body))), line)
+
+    def read(body):
+        path = write("\n".join(head + body))
+        return as_lists(TableFile(path, columns=None if headed else ["y", "x", "city"]))
+
+    at = data.draw(st.integers(0, len(body) - 1))
+    with suppress(InputError):
+        assert_others_unchanged(read(body[:at] + body[at + 1 :]), read(body))
 
 
 VALUES = st.sampled_from([1, 0, 2.5, 1e308, np.nan, np.inf, None, True, "1", "1.5", "Oslo", "x"])

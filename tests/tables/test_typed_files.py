@@ -12,7 +12,7 @@ import pytest
 import eranos
 from eranos import InputError, TableFile
 from eranos.rawdata.load import read_whole
-from eranos.tables import excel, parquet as parquet_reader
+from eranos.tables import excel, parquet as parquet_reader, workbooks
 from helpers import exact_total, flats, rents
 from saving import edited, parquet, rows_of, workbook
 
@@ -51,7 +51,7 @@ def test_a_formula_is_its_saved_result_unless_that_is_a_placeholder(write, stale
     saved = b"</f><v>%d</v>" % result
     content = edited(content, lambda xml: re.sub(rb"</f><v(></v| ?/)>", saved, xml))
     flag = b'fullCalcOnLoad="%d"'
-    content = edited(content, lambda xml: xml.replace(flag % 1, flag % stale), excel.WORKBOOK)
+    content = edited(content, lambda xml: xml.replace(flag % 1, flag % stale), "xl/workbook.xml")
     column = read_whole(write(content), "It")["area"]
     expected = ([], {"=C2": 1}) if area is None else ([area], {})
     assert (column.present.tolist(), column.words) == expected
@@ -123,7 +123,7 @@ def test_a_parquet_column_may_have_a_dot_in_its_name(write):
 
 @pytest.mark.parametrize("content", [workbook(ROWS), parquet(TABLE)], ids=["xlsx", "Parquet"])
 def test_many_chunks_read_as_one(write, monkeypatch, content):
-    for reader in (excel, parquet_reader):
+    for reader in (workbooks, parquet_reader):
         monkeypatch.setattr(reader, "CHUNK_CELLS", 28)
     monkeypatch.setattr(parquet_reader, "_BATCH_ROWS", 3)
     total = exact_total(rents(), write(content))

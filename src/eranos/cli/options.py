@@ -19,10 +19,15 @@ from eranos.display.text import quoted
 from eranos.errors import InputError
 
 T = TypeVar("T")
-_FORMATS = "A table is a CSV file, which may be gzipped, an .xlsx workbook or a Parquet file."
+_FORMATS = (
+    "A table is CSV or other text, a workbook (.xlsx, .xls, .ods), Parquet, or a file of Stata, "
+    "SPSS or SAS. It may be zipped or gzipped."
+)
 _NAMES = "Every column's name, for a file without a header."
 StudyPath = Annotated[Path, Argument(metavar="STUDY", help="The study's TOML file.")]
-DataPath = Annotated[Path, Argument(metavar="DATA", help="A table: CSV, .xlsx or Parquet.")]
+DataPath = Annotated[
+    Path, Argument(metavar="DATA", help="A table: CSV, a workbook, Stata, SPSS, SAS or Parquet.")
+]
 RewardPath = Annotated[
     Path, Argument(metavar="REWARD", help="A reward, or the folder that holds it.")
 ]
@@ -77,7 +82,8 @@ class Dialect:
         Option(metavar="MARK", help="The decimal mark, . or , if a message asks for it."),
     ] = None
     delimiter: Annotated[
-        str | None, Option(metavar="CHAR", help="What separates cells, if not , ; | or a tab.")
+        str | None,
+        Option(metavar="CHAR", help="What separates cells, if not , ; |, a tab or spaces."),
     ] = None
     sheet: Annotated[
         str | None, Option(metavar="NAME", help="A workbook's sheet, if a message asks for it.")

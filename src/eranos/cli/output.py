@@ -16,7 +16,10 @@ from eranos.display.text import paragraph, printable
 from eranos.errors import InputError
 from eranos.files import destination, explained, scratch_beside, stored_kind, write_bytes
 
-_TABLES = (".csv", ".tsv", ".data", ".gz", ".xlsx", ".parquet")
+_TABLES = (
+    ".csv", ".tsv", ".data", ".gz", ".zip", ".xlsx", ".xls", ".ods", ".parquet", ".dta", ".sav",
+    ".zsav", ".sas7bdat", ".xpt",
+)  # fmt: skip
 _PLOTS = (".png", ".svg", ".pdf")
 _KINDS = {".toml": "study", **dict.fromkeys(_TABLES, "table"), **dict.fromkeys(_PLOTS, "plot")}
 _UTILITY = (

@@ -26,7 +26,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE = re.compile(r" *-([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)? *")
 # An estimate with its interval, which holds nothing that could run.
 _WITH_INTERVAL = re.compile(r"-[0-9.e+-]+ \([0-9.e+-]+ to [0-9.e+-]+\)")
-_OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq", ".gz", ".zip")
+_OTHER_FORMATS = (
+    ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq", ".gz", ".zip", ".dta", ".sav", ".zsav",
+    ".sas7bdat", ".xpt",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from eranos.display.text import counted, quoted
 from eranos.errors import InputError
 from eranos.tables.cells import ABSENT, NumberReader, as_written, distinct, loose, missing_keys
 from eranos.tables.frames import as_frame
+from eranos.tables.header import repeated_names
 from eranos.tables.opening import open_table
 from eranos.tables.source import Chunk, Source, TableFile, Wanted
 
@@ -121,6 +122,12 @@ class Column:
         return replace(self, cells=cells, numbers=numbers, words=words)
 
 
+class Columns(dict[str, Column]):
+    """A table's columns, but for those whose names are `repeated` in its header."""
+
+    repeated: Sequence[str] = ()
+
+
 def whole(source: Source, *, labels: Collection[str] = ()) -> dict[str, Column]:
     """Every column. Those in `labels` are never numbers, and have no say in the decimal mark."""
     chunks = [chunk.cells for chunk in source.chunks(())]
@@ -148,7 +155,7 @@ def read_whole(
     labels: Sequence[str] = (),
     others: bool = True,
     decimal: str | None = None,
-) -> dict[str, Column]:
+) -> Columns:
     """The `required` columns under those names, and any `others`. `labels` are never numbers.
 
     `decimal` overrides the mark that the cells show, but not a `TableFile`'s own.
@@ -160,7 +167,9 @@ def read_whole(
         kinds = zip(table.columns, table.dtypes, strict=True)
         labels = [*labels, *(str(n) for n, kind in kinds if isinstance(kind, pd.CategoricalDtype))]
     source = open_table(table, Wanted(required, others=others), owner)
-    return whole(replace(source, decimal=source.decimal or decimal), labels=labels)
+    found = Columns(whole(replace(source, decimal=source.decimal or decimal), labels=labels))
+    found.repeated = repeated_names(source.header) if others else ()
+    return found
 
 
 def stacked(parts: Sequence[Column]) -> Column:

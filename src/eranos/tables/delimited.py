@@ -1,36 +1,29 @@
 """Read a delimited text file in chunks, with no guessing of a column's type.
 
-The file may be gzipped. It is cut into blocks of whole rows, and quoting that could join rows
-together is refused.
+It is cut into blocks of whole rows, and quoting that could join rows together is refused.
 """
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 
 from eranos.display.text import folded
 from eranos.errors import InputError
-from eranos.files import explained
 from eranos.tables.cells import COMMON_BLANKS
+from eranos.tables.decoding import Text, unmarked
 from eranos.tables.header import (
     NO_DELIMITER,
-    SEARCH_LINES,
     Header,
-    find_header,
     locate,
     locate_also,
     name_key,
@@ -39,41 +32,35 @@ from eranos.tables.header import (
 from eranos.tables.source import (
     LONGEST_CELL,
     LONGEST_LINE,
-    SMALL_TABLE,
     Chunk,
     Source,
     TableFile,
     Wanted,
     check_line,
-    check_swelling,
 )
 
 BLOCK_CHARACTERS = 2**22
-
-_SAMPLE_BYTES = 2**20
-_GZIP = b"\x1f\x8b"
 
 # After one column's only cell. A comma there would otherwise make 3.250, a number of thousands.
 _TRAILING = re.compile(r"(?m)(?<![,;|])[,;|]++ *+$")
 
 
-def open_delimited(file: TableFile, wanted: Wanted) -> Source:
-    path = Path(file.path)
-    # The csv module's own limit is lower, and would hold only in the blocks that it parses.
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    _check_packing(path)
-    encoding = file.encoding or detect_encoding(path)
-    header = find_header(_first_lines(path, encoding), file, wanted)
+def open_delimited(
+    file: TableFile, text: Text, start: Sequence[str], header: Header, wanted: Wanted
+) -> Source:
+    path, quoted = file.path, not file.columns and _all_quoted(start[header.lines - 1], header)
+    if named := quoted and _shows_row_names(start[header.lines :], header):
+        header = replace(header, names=["", *header.names])
     positions = locate(header.names, wanted, str(path))
     needed = max(positions.values()) + 1
     positions |= locate_also(header.names, wanted, positions)
     dialect = {
-        "encoding": encoding,
+        "encoding": text.encoding,
         "delimiter": None if header.delimiter == NO_DELIMITER else header.delimiter,
         "header_line": header.lines or None,
-    }
-    chunks = _Body(file, encoding, header, positions, needed, wanted.aligned).chunks
-    point = header.delimiter in (",", NO_DELIMITER)
+    } | ({"row_names": True} if named else {})
+    chunks = _Body(file, text, header, positions, needed, wanted.aligned, quoted, named).chunks
+    point = named or header.delimiter in (",", NO_DELIMITER)
     return Source(str(path), header.names, list(positions), chunks, file.decimal, point, dialect)
 
 
@@ -82,7 +69,7 @@ def blocks(stream: IO[str], delimiter: str, line: int, name: str) -> Iterator[tu
     while text := stream.read(BLOCK_CHARACTERS):
         text += stream.readline(LONGEST_LINE + 1)
         text += _rest_of_cell(stream, text) if '"' in text else ""
-        text = _unmarked(text)
+        text = unmarked(text)
         data = np.frombuffer(text.encode(), np.uint8)
         sizes = np.diff(np.flatnonzero(data == ord("\n")), prepend=-1, append=len(data) - 1)
         check_line(name, line + int(sizes.argmax()), int(sizes.max()))
@@ -90,45 +77,31 @@ def blocks(stream: IO[str], delimiter: str, line: int, name: str) -> Iterator[tu
         line += len(sizes) - 1
 
 
-def detect_encoding(path: Path) -> str:
-    with _opened_bytes(path) as (_, stream):
-        # Stop between characters, since half of one would rule out UTF-8 or UTF-16.
-        sample = stream.read(_SAMPLE_BYTES) + stream.readline(LONGEST_LINE)
-        sample += stream.read(1) if sample.startswith(b"\xff\xfe") and len(sample) % 2 else b""
-    matches = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
-    # The ranking favors letters, and would take a UTF-8 minus sign for three of Windows-1252.
-    match = min(matches, key=lambda one: one.encoding != "utf_8", default=None)
-    if match is None:
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252, a workbook or Parquet. "
-            "Save it as CSV, or name its encoding with --encoding."
-        )
-    return match.encoding
+def _all_quoted(line: str, header: Header) -> bool:
+    return line.strip("\n") == header.delimiter.join(f'"{name}"' for name in header.names)
 
 
-@contextmanager
-def opened(path: Path, encoding: str) -> Iterator[IO[str]]:
-    """Open as text with one kind of line ending."""
-    with _opened_bytes(path) as (_, stream):
-        try:
-            text = io.TextIOWrapper(stream, encoding)
-        except LookupError:
-            raise InputError(
-                f"There is no encoding {encoding!r}. Give one such as utf-8 or cp1252."
-            ) from None
-        try:
-            with text:
-                yield text
-        except UnicodeError:
-            raise InputError(
-                f"{path} is not {encoding} text throughout. Save it as UTF-8, or name its "
-                "encoding, as in --encoding cp1252."
-            ) from None
+def _shows_row_names(rows: Sequence[str], header: Header) -> bool:
+    """R's write.table quotes its header, and begins each row with a quoted name that it lacks.
+
+    Every row of such a file must be so, and no row of any other may. So whichever row shows it,
+    none changes how another is read.
+    """
+    for line in rows:
+        with suppress(csv.Error):
+            row = next(csv.reader([line], delimiter=header.delimiter))
+            if (
+                line[0] == '"'
+                and len(row) == len(header.names) + 1
+                and _ends_filled(row[-1:], line)
+            ):
+                return True
+    return False
 
 
-def _unmarked(text: str) -> str:
-    """Drop the byte-order mark of any line, so that a row reads the same if it comes first."""
-    return re.sub("(?m)^\ufeff+", "", text) if "\ufeff" in text else text
+def _ends_filled(cells: Sequence[str], line: str) -> bool:
+    """Delimiters may trail a row. Anything more, even "", is a cell."""
+    return bool("".join(cells).strip()) or line.rstrip().endswith('""')
 
 
 def _rest_of_cell(stream: IO[str], text: str) -> str:
@@ -170,43 +143,21 @@ def _first_stray_quote(text: str, delimiter: str) -> int | None:
     return int(np.count_nonzero(data[1 : quotes[stray.argmax()]] == ord("\n")))
 
 
-def _check_packing(path: Path) -> None:
-    """Refuse a gzip whose start swells past the limit."""
-    with _opened_bytes(path) as (file, stream):
-        if stream is not file:
-            unpacked = stream.seek(SMALL_TABLE + 1)
-            check_swelling(path, file.tell(), unpacked)
-
-
-@contextmanager
-def _opened_bytes(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes] | gzip.GzipFile]]:
-    """The file, and its contents."""
-    with explained(path, "read"), path.open("rb") as file:
-        try:
-            yield file, gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP) else file
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise InputError(f"{path} is cut short or damaged. Compress it again.") from None
-
-
-def _first_lines(path: Path, encoding: str) -> list[str]:
-    lines = list[str]()
-    with opened(path, encoding) as stream:
-        while len(lines) < SEARCH_LINES and (line := stream.readline(LONGEST_LINE + 1)):
-            check_line(path, len(lines) + 1, len(line))
-            lines.append(_unmarked(line))
-    return lines
-
-
 @dataclass(frozen=True)
 class _Body:
-    """A row with fewer than `needed` cells counts as padded."""
+    """A row with fewer than `needed` cells counts as padded.
+
+    Under a `quoted` header the rows may have names, and they do if they are `named`.
+    """
 
     file: TableFile
-    encoding: str
+    text: Text
     header: Header
     positions: Mapping[str, int]
     needed: int
     aligned: bool
+    quoted: bool
+    named: bool
 
     def chunks(self, numeric: Collection[str]) -> Iterator[Chunk]:
         """Parse one chunk ahead on a second thread, while the caller works on this one."""
@@ -217,16 +168,16 @@ class _Body:
                 yield chunk
 
     def _parsed(self, numeric: Collection[str]) -> Generator[Chunk, None, None]:
-        path, skipped, blanks = Path(self.file.path), self.header.lines, 0
-        with opened(path, self.encoding) as stream:
-            self._refuse_mixed_encodings("".join(stream.readline() for _ in range(skipped)), 1)
+        path, skipped, blanks = self.file.path, self.header.lines, 0
+        with self.text.opened() as stream:
+            self.text.refuse_mixed_encodings("".join(stream.readline() for _ in range(skipped)), 1)
             for line, text in blocks(stream, self.header.delimiter, skipped + 1, str(path)):
-                self._refuse_mixed_encodings(text, line)
+                self.text.refuse_mixed_encodings(text, line)
                 if self.header.delimiter == NO_DELIMITER:
                     text = _TRAILING.sub("", text)
                 chunk = None
                 # Only the row-by-row parser puts waiting blank rows back, or sees a late header.
-                if not blanks and not self._may_repeat_names(text):
+                if not blanks and not self._may_repeat_names(text) and not self._nameless(text):
                     floats = tuple(numeric)
                     chunk = self._regular(text, floats)
                     if floats and not chunk:
@@ -244,6 +195,10 @@ class _Body:
             return False
         words = re.findall(r"[^\W_]+", name_key(" ".join(self.file.columns)))
         return all(map(folded(text).__contains__, words))
+
+    def _nameless(self, text: str) -> bool:
+        """Whether any row lacks the quoted name that it should begin with."""
+        return self.named and bool(re.search(r'(?m)^[^"\n]', '"'.join(text.split('"')[::2])))
 
     def _regular(self, text: str, floats: Collection[str]) -> Chunk | None:
         """Parse in C, if every row is as wide as the header and none may be blank."""
@@ -282,11 +237,13 @@ class _Body:
         places = list(self.positions.values())
         reader = csv.reader(lines := io.StringIO(text).readlines(), delimiter=self.header.delimiter)
         try:
+            done = 0
             for row in reader:
+                record, done = "".join(lines[done : reader.line_num]), reader.line_num
                 if not "".join(row).strip():
                     blanks += self.aligned and len(row) >= width
                     continue
-                self._check_width(row, lines[reader.line_num - 1], line + reader.line_num - 1)
+                self._check_width(row, record, line + reader.line_num - 1)
                 refuse_late_header(self.file, row, line + reader.line_num - 1)
                 padded += len(row) < self.needed
                 rows += [[""] * len(places)] * blanks
@@ -304,9 +261,14 @@ class _Body:
         return Chunk(cells, padded), blanks
 
     def _check_width(self, row: Sequence[str], text: str, line: int) -> None:
-        """Delimiters may trail a row. Anything more, even "", may be a cell that has shifted."""
         width = len(self.header.names)
-        longer = len(row) > width and ("".join(row[width:]).strip() or text.rstrip().endswith('""'))
+        longer = len(row) > width and _ends_filled(row[width:], text)
+        if self.quoted and self.named != (text[0] == '"' and len(row) == width + (not self.named)):
+            raise InputError(
+                f"It is unclear from line {line} of {self.file.path} whether each row begins with "
+                "a name that the header lacks. Mend the line, or write it from R with row.names = "
+                "FALSE, or give the header as many cells as the rows."
+            )
         # Without a header, only the rows' width confirms the delimiter.
         if longer or (len(row) != width and self.file.columns):
             unnamed = " If every line has one more, write it from R with row.names = FALSE."
@@ -328,21 +290,6 @@ class _Body:
                     "hold whole rows. Remove the quote, or the line breaks in that cell."
                 )
             line += piece.count("\n")
-
-    def _refuse_mixed_encodings(self, text: str, line: int) -> None:
-        """One pasted Windows-1252 row must not change how a UTF-8 file's other rows are read."""
-        if self.file.encoding or self.encoding != "cp1252":
-            return
-        for number, row in enumerate(text.split("\n"), line):
-            if not row.isascii() and _is_utf8(row.encode("cp1252")):
-                raise InputError(
-                    f"{self.file.path} looks like Windows-1252, but line {number} looks like "
-                    "UTF-8. Save it in one encoding, or say which it has with --encoding."
-                )
-
-
-def _is_utf8(content: bytes) -> bool:
-    return content.decode(errors="ignore").encode() == content
 
 
 def _any_blank_row(cells: Mapping[str, pa.Array]) -> bool:

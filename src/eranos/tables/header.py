@@ -57,7 +57,7 @@ def names_a_person(name: str) -> bool:
 
 
 def locate(header: Sequence[str], wanted: Wanted, table: str) -> dict[str, int]:
-    """Map each wanted name to its position in the header."""
+    """Map each wanted name to its position in the header. Of `others`, none that is repeated."""
     positions = defaultdict(list)
     for position, name in enumerate(header):
         positions[name_key(name)].append(position)
@@ -65,10 +65,10 @@ def locate(header: Sequence[str], wanted: Wanted, table: str) -> dict[str, int]:
         raise _absent(absent, header, table)
     names = [name for name in (*wanted.required, *wanted.optional) if name_key(name) in positions]
     if wanted.others:
-        taken = {"", *map(name_key, names)}
+        taken = {"", *map(name_key, (*names, *repeated_names(header)))}
         others = (header[found[0]] for key, found in positions.items() if key not in taken)
         names += [" ".join(name.split()) for name in others]
-    if not names:
+    if not (names := names or (repeated_names(header) if wanted.others else [])):
         raise _absent(wanted.optional, header, table)
     for name in names:
         if len(found := positions[name_key(name)]) > 1:
@@ -77,6 +77,18 @@ def locate(header: Sequence[str], wanted: Wanted, table: str) -> dict[str, int]:
                 f"{quoted(header[position] for position in found)}. Rename or remove all but one."
             )
     return {name: positions[name_key(name)][0] for name in names}
+
+
+def repeated_names(header: Sequence[str]) -> list[str]:
+    """The names that several columns have, each as it is first spelled.
+
+    >>> repeated_names(["id", "Complete?", "", "age", "complete?", ""])
+    ['Complete?']
+    """
+    spellings = defaultdict(list)
+    for name in header:
+        spellings[name_key(name)].append(" ".join(name.split()))
+    return [found[0] for key, found in spellings.items() if key and len(found) > 1]
 
 
 def locate_also(header: Sequence[str], wanted: Wanted, taken: Iterable[str]) -> dict[str, int]:
@@ -165,11 +177,22 @@ def refuse_late_header(file: TableFile, cells: Iterable[str], line: int) -> None
         )
 
 
+def delimited_header(start: Sequence[str], file: TableFile, wanted: Wanted) -> Header | None:
+    return best_header(file, _candidates(start, file), wanted)
+
+
+def fitting_readings(start: Sequence[str], index: int, file: TableFile) -> list[Header]:
+    """A line under each delimiter that cuts it into a cell for each of the `columns`."""
+    return [
+        one for one in _readings(start, index, file) if len(one.names) == len(file.columns or ())
+    ]
+
+
 def find_header(start: Sequence[str], file: TableFile, wanted: Wanted) -> Header:
     """Take the first of a text file's `start` lines that names every column that is required."""
     if file.columns is not None:
         return _fitted_header(start, file, file.columns)
-    if header := best_header(file, _candidates(start, file), wanted):
+    if header := delimited_header(start, file, wanted):
         _refuse_header_in_quotes(start, file, wanted, header)
         return header
     first = next(_candidates(start, file), None)
@@ -178,12 +201,14 @@ def find_header(start: Sequence[str], file: TableFile, wanted: Wanted) -> Header
     raise InputError(
         f"{file.path} has no column {quoted(wanted.required or wanted.optional)}; its first line "
         f"holds {quoted(first.names, limit=12)}. Check the names. If it has no header, name its "
-        "columns with --columns; if its delimiter is not , ; | or a tab, give --delimiter; if that "
-        "line looks garbled, give --encoding, such as utf-16-le."
+        "columns with --columns; if its delimiter is not , ; |, a tab or spaces, give --delimiter; "
+        "if that line looks garbled, give --encoding, such as utf-16-le."
     )
 
 
 def _absent(names: Sequence[str], header: Sequence[str], table: str) -> InputError:
+    if not names:
+        return InputError(f"{table} has no column with a name. Name its columns.")
     near = near_name(names[0], header)
     hint = f" Is {near!r} meant for {names[0]!r}?" if near else ""
     return InputError(
@@ -244,9 +269,8 @@ def _fitted_header(start: Sequence[str], file: TableFile, names: Sequence[str]) 
         raise InputError(f"{file.path} begins with {SEARCH_LINES} blank lines. Remove them.")
     if first is None:
         return Header(names, 0, file.delimiter or ",")
-    readings = _readings(start, first, file)
-    fitting = [row for row in readings if len(row.names) == len(names)]
-    if len(fitting) != 1:
+    if len(fitting := fitting_readings(start, first, file)) != 1:
+        readings = _readings(start, first, file)
         cells = counted(len(readings[0].names) if readings else 0, "cell")
         raise InputError(
             f"--columns gives {counted(len(names), 'name')}, and line {first + 1} of {file.path} "

@@ -13,6 +13,7 @@ from eranos.arrays import Ints
 from eranos.errors import InputError
 from eranos.tables.cells import as_written, with_numbers, written
 from eranos.tables.header import locate, locate_also, name_key
+from eranos.tables.packing import Contents
 from eranos.tables.source import (
     CHUNK_CELLS,
     LEADING,
@@ -27,12 +28,13 @@ from eranos.tables.source import (
 # A text that many rows repeat is stored once, so a batch is sized by its columns' longest cells.
 _BATCH_ROWS, _BATCH_BYTES = 2048, 8 * 10**6
 _LONGEST_ID = 256
+_DAMAGE = (pa.ArrowException, OSError, ArithmeticError, LookupError, TypeError, ValueError)
 
 
-def open_parquet(file: TableFile, wanted: Wanted) -> Source:
+def open_parquet(file: TableFile, contents: Contents, wanted: Wanted) -> Source:
     path = Path(file.path)
-    with _opened(path) as parquet:
-        _check_size(path, parquet)
+    with _opened(contents) as parquet:
+        _check_size(contents, parquet)
         fields, ranges = parquet.schema_arrow.names, _index_ranges(path, parquet, wanted)
         nested = {one.name for one in parquet.schema_arrow if _is_nested(one.type)}
     # pandas makes this name up for an index that has none, which in CSV has an empty name.
@@ -50,19 +52,19 @@ def open_parquet(file: TableFile, wanted: Wanted) -> Source:
     # A row's label decides whether it counts, so no other row may keep that from being read.
     chosen |= {name: fields[at] for name, at in further.items() if name.startswith(LEADING)}
     stored = [field for field in chosen.values() if field not in ranges and field not in nested]
-    with _opened(path) as parquet:
-        width = sum(_longest_cell(path, parquet, field) for field in stored)
+    with _opened(contents) as parquet:
+        width = sum(_longest_cell(contents, parquet, field) for field in stored)
     step = int(np.clip(_BATCH_BYTES // max(width, 1), 1, _BATCH_ROWS))
     also = {
         name: fields[at]
         for name, at in further.items()
-        if name not in chosen and fields[at] not in nested and _could_be_ids(path, fields[at])
+        if name not in chosen and fields[at] not in nested and _could_be_ids(contents, fields[at])
     }
 
     def chunks(_: Collection[str]) -> Iterator[Chunk]:
-        batches, size, packed = list[Chunk](), 0, path.stat().st_size
-        beside = {name: _while_readable(path, field, step) for name, field in also.items()}
-        for rows, cells in _batches(path, stored, step):
+        batches, size, packed = list[Chunk](), 0, contents.packed
+        beside = {name: _while_readable(contents, field, step) for name, field in also.items()}
+        for rows, cells in _batches(contents, stored, step):
             cells |= {field: pa.array(ids.start + ids.step * rows) for field, ids in ranges.items()}
             nulls = pa.nulls(len(rows), pa.string())
             batch = {name: cells.get(field, nulls) for name, field in chosen.items()}
@@ -80,11 +82,11 @@ def open_parquet(file: TableFile, wanted: Wanted) -> Source:
 
 
 def _batches(
-    path: Path, fields: Sequence[str], step: int
+    contents: Contents, fields: Sequence[str], step: int
 ) -> Iterator[tuple[Ints, dict[str, pa.Array]]]:
     """The rows' numbers, and their cells."""
     row = 0
-    with _opened(path) as parquet:
+    with _opened(contents) as parquet:
         for batch in parquet.iter_batches(step, columns=fields, use_threads=False):
             rows = np.arange(row, row := row + batch.num_rows)
             yield rows, {field: _cells(batch[field]) for field in fields}
@@ -94,20 +96,20 @@ def _is_nested(kind: pa.DataType) -> bool:
     return bool(pa.types.is_nested(getattr(kind, "storage_type", kind)))
 
 
-def _longest_cell(path: Path, parquet: ParquetFile, field: str) -> int:
+def _longest_cell(contents: Contents, parquet: ParquetFile, field: str) -> int:
     """At least the bytes of a column's longest cell, found without unpacking its repeats."""
     column = parquet.schema.column(parquet.reader.column_name_idx(field))
     if column.physical_type != "BYTE_ARRAY":
         return max(int(column.length), 12)
     # The delta encodings cannot be read as a dictionary. Damage shows again below.
-    with suppress(OSError, pa.ArrowNotImplementedError):
-        coded = ParquetFile(path, metadata=parquet.metadata, read_dictionary=[field])
+    with contents.open() as stream, suppress(OSError, pa.ArrowNotImplementedError):
+        coded = ParquetFile(stream, metadata=parquet.metadata, read_dictionary=[field])
         with coded:
             if pa.types.is_dictionary(coded.schema_arrow.field(field).type):
                 batches = coded.iter_batches(2**17, columns=[field], use_threads=False)
                 return max((_longest(one[field].dictionary) for one in batches), default=0)
     # No cell is longer than its row group, so this many at a time are safe.
-    bound, room = max([1, *_row_group_bytes(parquet)]), max(_BATCH_BYTES, 50 * path.stat().st_size)
+    bound, room = max([1, *_row_group_bytes(parquet)]), max(_BATCH_BYTES, 50 * contents.packed)
     longest = unpacked = 0
     for batch in parquet.iter_batches(max(room // bound, 1), columns=[field], use_threads=False):
         longest, unpacked = max(longest, _longest(batch[field])), unpacked + batch.nbytes
@@ -122,18 +124,18 @@ def _longest(cells: pa.Array) -> int:
     return int(pc.max(pc.binary_length(cells.cast(pa.large_binary()))).as_py() or 0)
 
 
-def _could_be_ids(path: Path, field: str) -> bool:
+def _could_be_ids(contents: Contents, field: str) -> bool:
     try:
-        with _opened(path) as parquet:
-            return _longest_cell(path, parquet, field) <= _LONGEST_ID
+        with _opened(contents) as parquet:
+            return _longest_cell(contents, parquet, field) <= _LONGEST_ID
     except InputError:
         return False
 
 
-def _while_readable(path: Path, field: str, step: int) -> Iterator[pa.Array]:
+def _while_readable(contents: Contents, field: str, step: int) -> Iterator[pa.Array]:
     """A column as text, in the same batches as the others, up to any damage."""
     with suppress(InputError):
-        for _, cells in _batches(path, [field], step):
+        for _, cells in _batches(contents, [field], step):
             yield as_written(cells[field]).cast(pa.string())
 
 
@@ -142,25 +144,27 @@ def _joined(parts: Sequence[Chunk]) -> Chunk:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ParquetFile]:
-    try:
-        with path.open("rb") as stream:
+def _opened(contents: Contents) -> Iterator[ParquetFile]:
+    with contents.open() as stream:
+        try:
             yield ParquetFile(stream)
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ArithmeticError, LookupError, TypeError, ValueError) as why:
-        raise InputError(
-            f"Cannot read {path} as Parquet: {str(why).strip():.120}. If it is cut short or "
-            "damaged, save it again."
-        ) from None
+        except InputError:
+            raise
+        except _DAMAGE as why:
+            raise InputError(
+                f"Cannot read {contents.path} as Parquet: {str(why).strip():.120}. If it is cut "
+                "short or damaged, save it again."
+            ) from None
 
 
-def _check_size(path: Path, parquet: ParquetFile) -> None:
+def _check_size(contents: Contents, parquet: ParquetFile) -> None:
     about = parquet.metadata
-    check_columns(path, about.num_columns)
+    check_columns(contents.path, about.num_columns)
     unpacked = sum(_row_group_bytes(parquet))
     # A run of equal cells takes next to no bytes until it is read.
-    check_swelling(path, path.stat().st_size, max(unpacked, about.num_rows * about.num_columns))
+    check_swelling(
+        contents.path, contents.packed, max(unpacked, about.num_rows * about.num_columns)
+    )
 
 
 def _row_group_bytes(parquet: ParquetFile) -> list[int]:

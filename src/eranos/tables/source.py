@@ -27,7 +27,7 @@ MOST_COLUMNS = 20_000
 LONGEST_LINE = 10**6
 LONGEST_CELL = 16 * 10**6
 MOST_SHEET_CELLS = 20 * 10**6
-LARGEST_WORKBOOK = 10**9
+LARGEST_HELD = 10**9
 # Real tables pack to a fifth or a twentieth. A small one may swell as much as it likes.
 SMALL_TABLE, MOST_SWELLING = 64 * 10**6, 200
 
@@ -154,13 +154,25 @@ def check_line(name: PathLike, line: int, size: int) -> None:
         )
 
 
-def check_sheet(name: PathLike, sheet: str, rows: int, columns: int) -> None:
-    """A sheet is held as a rectangle, so one stray cell can make it vast."""
-    if rows * columns > MOST_SHEET_CELLS:
+def check_sheet(name: PathLike, sheet: str, rows: int, columns: int, held: int = 0) -> None:
+    """A sheet is held as a rectangle, so one stray cell can make it vast.
+
+    `held` counts the cells of other sheets that are in memory with it.
+    """
+    if held + rows * columns > MOST_SHEET_CELLS:
         raise InputError(
             f"Sheet {sheet!r} of {name} reaches row {rows:,} and column {columns:,}, and the limit "
-            f"is {MOST_SHEET_CELLS:,} cells. Clear any stray cell far from the table, name another "
-            "sheet with --sheet, or save the table as CSV."
+            f"is {MOST_SHEET_CELLS:,} cells{' in all sheets' if held else ''}. Clear any stray "
+            "cell far from the table, name another sheet of an .xlsx with --sheet, or save the "
+            "table as CSV."
+        )
+
+
+def check_held(name: PathLike, size: int) -> None:
+    if size > LARGEST_HELD:
+        raise InputError(
+            f"{name} unpacks to over {LARGEST_HELD // 10**6:,} MB, the limit for a workbook, and "
+            "for an archive of anything but text. Unpack an archive, and save a workbook as CSV."
         )
 
 
@@ -168,5 +180,5 @@ def check_swelling(name: PathLike, packed: int, unpacked: int) -> None:
     if unpacked > max(SMALL_TABLE, MOST_SWELLING * packed):
         raise InputError(
             f"{name} unpacks to more than {MOST_SWELLING} times its size, which is the limit. If "
-            "it is the table that you mean, save it as plain CSV."
+            "it is the table that you mean, unpack it or save it as plain CSV."
         )

@@ -157,10 +157,14 @@ def holding(
     table = table if is_file(table) else as_frame(table, owner)
     required = [name for name in (id, target, *(only or ())) if name is not None]
     text = [id] if id else []
-    columns = read_whole(
+    read = read_whole(
         table, owner, required=required, labels=text, others=only is None, decimal=decimal
     )
-    index, notes = table.index if id is None else None, []
+    columns, index = dict(read), table.index if id is None else None
+    notes = [
+        f"{owner}: column {name!r} is left out, since several columns have that name."
+        for name in read.repeated
+    ]
     if tidy and (found := records(columns)).strays:
         columns, index = found.columns, None if index is None else index[found.kept]
         notes.append(f"{owner} has {found.strays}, left out.")

@@ -25,7 +25,7 @@ from eranos.study.drafting.request import Request
 from eranos.study.drafting.sheet import Draft
 from eranos.tables.baselines import REDCAP_COLUMNS, carried
 from eranos.tables.cells import label, loose
-from eranos.tables.header import name_key
+from eranos.tables.header import name_key, repeated_names
 from eranos.tables.opening import open_table
 from eranos.tables.source import Source, Table, Wanted
 
@@ -91,6 +91,7 @@ def from_example(example: Table, asked: Request) -> Draft:
         )
         for name in once_each:
             draft.mapping.setdefault(name, {})["per_person"] = True
+    draft.left_out |= dict.fromkeys(repeated_names(source.header), "as names of several columns")
     if nameless := sum(not name.strip() for name in _between_names(source.header)):
         draft.notes.append(f"Left out {counted(nameless, 'column')} with no name.")
     return draft

@@ -301,6 +301,7 @@ class _Part:
     label: Column | None
     names: Sequence[Any]
     strays: str = ""
+    repeated: Sequence[str] = ()
 
 
 def _part(table: Any, title: str, target: str | None, id: str | None) -> _Part:
@@ -316,7 +317,7 @@ def _part(table: Any, title: str, target: str | None, id: str | None) -> _Part:
         _check_rows(title, len(array := finite_array(table, title)), label)
         return _Part(title, array, label, range(len(array)))
     required = [name for name in (target, id) if name is not None]
-    found = records(read_whole(table, title, required=required, labels=[id] if id else []))
+    found = records(read := read_whole(table, title, required=required, labels=[id] if id else []))
     _check_rows(title, len(found.kept), label)
     features = found.columns
     if target is not None:
@@ -324,7 +325,7 @@ def _part(table: Any, title: str, target: str | None, id: str | None) -> _Part:
     elif label is not None and found.strays:
         label = label.only(found.kept)
     names = _row_names(table, title, found.kept, features.pop(id, None) if id else None)
-    return _Part(title, features, label, names, found.strays)
+    return _Part(title, features, label, names, found.strays, read.repeated)
 
 
 def _check_rows(title: str, count: int, label: Column | None) -> None:
@@ -366,10 +367,15 @@ def _columns(parts: Sequence[_Part], ignore: Sequence[str], notes: list[str]) ->
     tables: list[Any] = [one.features for one in parts]
     keyed = [{name_key(name): column for name, column in one.items()} for one in tables]
     names = {name_key(name): name for one in reversed(tables) for name in one}
-    if unknown := [name for name in ignore if name_key(name) not in names]:
+    repeated = {name_key(name): name for one in reversed(parts) for name in one.repeated}
+    if unknown := [name for name in ignore if name_key(name) not in names | repeated]:
         raise InputError(f"There is no column {quoted(unknown)} to ignore. Check its spelling.")
     columns = {}
-    for key in sorted(names.keys() - set(map(name_key, ignore))):
+    notes += [
+        f"Column {repeated[key]!r} is left out, since several columns have that name."
+        for key in sorted(repeated.keys() - set(map(name_key, ignore)))
+    ]
+    for key in sorted(names.keys() - repeated.keys() - set(map(name_key, ignore))):
         name = names[key]
         lacking = [part for part, has in zip(parts, keyed, strict=True) if key not in has]
         column = stacked([one[key] for one in keyed if key in one])
