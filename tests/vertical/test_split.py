@@ -28,7 +28,7 @@ def test_modules_of_ones_own_and_a_number_label():
 
 def test_one_mistyped_cell_does_not_cost_a_party_its_value():
     shop = PARTIES["shop"].copy()
-    shop.loc[:4, "a"] = 9999
+    shop.loc[:4, "a"] = 9123
     clean, mistyped = (
         vertical.embedding_values(vertical.split_learning(PARTIES | {"shop": one}, Y))["shop"]
         for one in (PARTIES["shop"], shop)

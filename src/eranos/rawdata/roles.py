@@ -121,4 +121,5 @@ def holds_remarks(name: str, column: Column) -> bool:
     if column.kinds <= 2:
         return False
     lists = sum(bool(re.search(r"\w ?[;|] ?\w", text)) for text in column.labels)
-    return bool(_REMARKS.fullmatch(words_of(name))) or max(once, lists) > max(10, column.kinds / 2)
+    named = bool(once and _REMARKS.fullmatch(words_of(name)))
+    return named or max(once, lists) > max(10, column.kinds / 2)

@@ -19,6 +19,7 @@ from eranos.tables.totals import labels_totals
 HEADER, TOTALS, NOTE = "a further header", "totals", "notes or a legend"
 
 _MOST_HEADERS, _FEWEST_SUMMED, _MOST_SUBTOTALS = 4, 4, 1000
+_LONG_SUM = 10
 _SURVEY_HEADER = re.compile(r'(Open-Ended )?Response|\{"ImportId".*')
 _SUMMARY = re.compile(
     r"(mean|average|avg|median|mittelwert|moyenne|promedio|s\.?d|st(an)?d(ard)?\.? ?(dev\w*)?)\W*",
@@ -67,7 +68,7 @@ class _Cells:
 def stray_rows(columns: Mapping[str, Column]) -> dict[str, Bools]:
     """By what they seem to be, the rows that are no record. A kind with none is not listed."""
     rows = len(next(iter(columns.values()), ()))
-    if rows < 3:
+    if rows < 2:
         return {}
     cells = {name: _Cells.of(column) for name, column in columns.items()}
     usual, odd, free = (
@@ -167,7 +168,8 @@ def _unlabeled_totals(columns: Mapping[str, Column], records: Bools) -> Bools:
             own, others = column.numbers[row], np.nan_to_num(column.numbers[rest])
             if not np.isnan(own) and np.count_nonzero(others) >= _FEWEST_SUMMED:
                 agree.append(_agrees(own, others.sum()) and abs(own) > 1.5 * abs(others).max())
-        found[row] = any(agree) and 2 * sum(agree) >= len(agree)
+        # Other columns may hold means, or nothing that adds up. A long sum is no chance.
+        found[row] = any(agree) and (2 * sum(agree) >= len(agree) or len(rest) >= _LONG_SUM)
     return found
 
 

@@ -84,7 +84,7 @@ class Seen:
         texts = {code: self.labels.get(code, "").strip() for code in cells}
         uses = Counter(map(loose, (*texts.values(), *(c for c in cells if c != texts[c]))))
         return [
-            Level((texts[code],), self._cells[cell])
+            Level((texts[code],), self._cells[cell], code=code)
             if texts[code] and uses[loose(texts[code])] == 1
             else Level((cell,), self._cells[cell], texts[code])
             for code, cell in cells.items()
@@ -189,7 +189,8 @@ def _is_numbers(column: Column) -> bool:
         return True
     if values <= _FEW_CODES:
         return 20 * column.words.total() < len(column.present)
-    return column.numeric or (values > 5 * len(words) and len(column.present) > sum(words.values()))
+    share = sum(words.values()) / len(column.present)
+    return column.numeric or share < (1 if values > 5 * len(words) else 0.25)
 
 
 def plain(number: float) -> int | float:

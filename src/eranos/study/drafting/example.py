@@ -177,7 +177,8 @@ def _target(
     if asked.event:
         keys, note = survival_keys(outcome, asked)
         statuses = set(map(loose, (*keys["positive"], *keys["negative"])))
-        both = {loose(cell): cell for cell in (*missing, *outcome[asked.event].gaps)}
+        texts = (cell for cell in outcome[asked.event].missing() if isinstance(cell, str))
+        both = {loose(cell): cell for cell in (*missing, *texts)}
         missing = [cell for key, cell in both.items() if key not in statuses]
     elif asked.counts:
         keys, note = count_keys(outcome, asked)

@@ -39,11 +39,15 @@ _RARE = 0.05
 
 @dataclass(frozen=True)
 class Level:
-    """`cells` are its spellings, the usual one first. `meaning` is any label of its code."""
+    """`cells` are its spellings, the usual one first. `meaning` is any label of its code.
+
+    A level that is listed by its label has the file's `code`.
+    """
 
     cells: tuple[Scalar, ...]
     rows: int = 0
     meaning: str = ""
+    code: str = ""
 
     def __str__(self) -> str:
         code = label(self.cells[0])
@@ -54,7 +58,7 @@ class Level:
         return self.meaning or label(self.cells[0])
 
     def is_named(self, cell: Scalar) -> bool:
-        return loose(cell) in map(loose, (*self.cells, self.text))
+        return loose(cell) in map(loose, (*self.cells, self.text, self.code or self.text))
 
 
 def ordered(levels: Sequence[Level]) -> list[Level]:
@@ -67,7 +71,9 @@ def ordered(levels: Sequence[Level]) -> list[Level]:
         return sorted(levels, key=lambda one: bool(says_yes(one.text)))
     found = sorted(levels, key=lambda one: _naturally(one.text))
     common = [one for one in found if one.rows >= _RARE * sum(one.rows for one in found)]
-    first = [one for one in found if _is_event(one) is False and len(one.text) > 1]
+    # An N is a no only beside a Y.
+    noes = [one for one in found if _is_event(one) is False]
+    first = [one for one in noes if len(one.text) > 1 or ("y" in keys and one.text in "nN")]
     first += [one for one in found if _BASELINE.fullmatch(level_key(one.text))]
     numbered = all(re.search(r"\d", one.text) for one in found)
     if not numbered:

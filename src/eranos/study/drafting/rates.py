@@ -15,7 +15,7 @@ from eranos.errors import InputError
 from eranos.study.drafting.columns import Seen, plain
 from eranos.study.drafting.levels import status_keys
 from eranos.study.drafting.request import Request
-from eranos.tables.cells import ABSENT, Scalar
+from eranos.tables.cells import ABSENT, Scalar, label
 
 _MOST_INTERVALS, _EVENTS_EACH = 5, 20
 # So much of the rows lies within the drafted horizon, and within a count's bounds.
@@ -54,7 +54,8 @@ def survival_keys(parts: Mapping[str, Seen], asked: Request) -> tuple[dict[str, 
         "wrong way round, and move the breaks to times that mean something. To check "
         'proportional hazards for a feature, add a term of type = "time".'
     )
-    return keys, note + about_unlisted(status.name, list(map(plain, status.column.codes)))
+    unlabeled = [plain(code) for code in status.column.codes if label(code) not in status.labels]
+    return keys, note + about_unlisted(status.name, unlabeled)
 
 
 def count_keys(parts: Mapping[str, Seen], asked: Request) -> tuple[dict[str, Any], str]:
