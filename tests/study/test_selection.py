@@ -80,3 +80,28 @@ def test_a_file_that_changes_between_the_two_passes_is_refused(tmp_path, monkeyp
     monkeypatch.setattr(reading, "within_cap", meanwhile)
     with pytest.raises(InputError, match="changed while it was read"):
         exact_total(by_person(2), path)
+
+
+_ROW = st.tuples(
+    st.sampled_from(["", "note", "Total", "Mean"]),
+    st.sampled_from(["1", "2", "02", "Total", ""]),
+    st.sampled_from(["", "visit"]),
+    st.sampled_from(["", "1", "2.5", "-200", "low", "Sum"]),
+    st.sampled_from(["", "0", "1", "3"]),
+)
+
+
+@given(st.lists(_ROW, max_size=12), st.sampled_from([None, True, False]))
+def test_a_table_sums_to_what_its_people_do_alone(tmp_path, rows, per_person):
+    """Through a mapping, totals, baselines and the cap, no person bears on another."""
+    rule = {"missing": [-200], "codes": {"low": -1}, "factor": 2, "per_person": per_person}
+
+    def total(rows):
+        header = ("label", "patient", "redcap_repeat_instrument", "x0", "y")
+        (tmp_path / "t").write_text("\n".join(map(",".join, [header, *rows])))
+        table = eranos.TableFile(tmp_path / "t", mapping={"columns": {"x0": rule}})
+        return exact_total(by_person(2), table).gram
+
+    people = {row[1] for row in rows}
+    alone = sum(total([row for row in rows if row[1] == one]) for one in people)
+    assert (total(rows) == alone).all()
