@@ -45,6 +45,7 @@ def test_two_fitting_sheets_and_a_cut_file_are_refused(assert_refused, save):
         ({"formula": "of:=1/0", "valuetype": "float", "value": 0, "shown": "#DIV/0!"}, "#DIV/0!"),
         ({"formula": "of:=[.A2]", "valuetype": "string", "shown": "Err:502"}, "Err:502"),
         ({"formula": "of:=[.A2]"}, "=[.A2]"),
+        ({"formula": 'of:=""', "shown": ""}, ""),
         ({"formula": "of:=[.A2]", "valuetype": "float", "value": 5, "shown": "5"}, "5"),
     ],
 )

@@ -73,7 +73,7 @@ class _Survey:
         self.sheets, self._contents, self._sheet = dict[str, _Found](), contents, _Found()
         self._rows = self._columns = range(0)
         self._cell: dict[str, str] | None = None
-        self._shown, self._size = "", 0
+        self._shown, self._size, self._calculated = "", 0, False
         self._earlier = self._unfolded = 0
 
     def start(self, tag: str, about: dict[str, str]) -> None:
@@ -81,10 +81,12 @@ class _Survey:
             if tag in _CELLS:
                 raise ValueError("a cell holds another table")
             self._size += _count(about, "text:c") if tag == "text:s" else 0
+            self._calculated |= tag == "text:p"
         elif tag in _CELLS:
             repeats = _count(about, "table:number-columns-repeated")
             self._columns = range(self._columns.stop, self._columns.stop + repeats)
             self._cell, self._shown, self._size = about, "", sum(map(len, about.values()))
+            self._calculated = False
         elif tag == "table:table-row":
             repeats = _count(about, "table:number-rows-repeated")
             self._rows, self._columns = range(self._rows.stop, self._rows.stop + repeats), range(0)
@@ -108,7 +110,7 @@ class _Survey:
         if valued or formula:
             self._make_room()
         failed = cell.get("calcext:value-type") == "error" or _ERROR.fullmatch(self._shown)
-        if formula and (failed or not (valued or self._shown or "table:style-name" in cell)):
+        if formula and (failed or not (valued or self._calculated)):
             fault = self._shown or formula.removeprefix("of:")
             sheet.faults |= dict.fromkeys(product(self._rows, self._columns), fault)
 
