@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies as st
 import eranos
 from eranos import InputError, TableFile
 from helpers import flats, rents
-from printing import PRINTERS, psql, r_print, write_table
+from printing import PRINTERS, proc_print, psql, r_print, write_table
 
 TABLE = flats(30)
 NAMES, ROWS = list(TABLE), TABLE.astype(str).to_numpy().tolist()
@@ -75,6 +75,12 @@ def test_row_names_may_hold_spaces_and_may_mark_a_total(write, assert_clean):
     assert eranos.check(rents(), write(total)).used == 30
 
 
+def test_the_words_of_one_cell_do_not_fill_the_empty_ones_beside_it(cells):
+    content = proc_print(["y", "city", "x"], [["1", "Oslo", "2"], ["", "Rio de Janeiro", ""]])
+    with pytest.raises(InputError, match="Line 6 .* does not fit"):
+        cells(content, "y")
+
+
 def test_r_escapes_a_quote(cells):
     assert cells(write_table(["y", "note"], [["1", 'a "b" c']]), "note") == {"note": ['a "b" c']}
 
@@ -99,7 +105,7 @@ PLAIN = "rent area city lift\n"
 REFUSED = {
     "Line 2 .* row.names = FALSE": PLAIN + "1 900 50 Oslo 1\n",
     "Line 3 .* does not fit": PLAIN + "900 50 Oslo 1\n900 50 São Paulo 1\n",
-    "Line 2 .* in two ways": "rent  area  city  lift\n900 x 50    Oslo\n",
+    "Line 2 .* in two ways": "rent      area      city      lift\n9 5 a 1\n",
     "Line 32 .* wrapped table": wrapped(r_print),
     "Line 32 .* another header": wrapped(
         lambda *table: write_table(*table, row_names=False).replace('"', "").replace("São ", "")
@@ -107,6 +113,7 @@ REFUSED = {
     "only some of its columns": r_print(["a", "b"], [["1", "2"]] * 30) + r_print(NAMES, ROWS),
     "columns under the header on line 1": TABLE.assign(a=1, b=2).to_string(line_width=36),
     "header on line 32. Remove": r_print(["a", "b"], [["x", "y"]] * 30) + r_print(NAMES, ROWS),
+    "Line 2 .* 6 cells where 5": "rent,area,city,lift,\n1,900,50,Oslo,1,\n",
     "Line 7 .* rows left out": TABLE.to_string(max_rows=10),
     "Line 32 .* rows left out": r_print(NAMES, ROWS) + ' [ reached "max.print" -- omitted 9 rows ]',
     "Line 3 .* holds the separator": psql(NAMES, [["900", "50", "a|b", ""]]),

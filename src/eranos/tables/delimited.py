@@ -262,7 +262,9 @@ class _Body:
 
     def _check_width(self, row: Sequence[str], text: str, line: int) -> None:
         width = len(self.header.names)
-        longer = len(row) > width and _ends_filled(row[width:], text)
+        # A delimiter that trails the header too makes no room for a cell.
+        named = width - (not self.header.names[-1].strip())
+        longer = len(row) > width and _ends_filled(row[named:], text)
         if self.quoted and self.named != (text[0] == '"' and len(row) == width + (not self.named)):
             raise InputError(
                 f"It is unclear from line {line} of {self.file.path} whether each row begins with "

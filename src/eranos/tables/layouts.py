@@ -174,7 +174,14 @@ class _Spaced:
 def _counted(line: str, spans: Sequence[Span]) -> list[str] | None:
     """A word for each name, wherever it stands."""
     found = words(line)
-    return found if found and len(found) == len(spans) else None
+    if not found or len(found) != len(spans):
+        return None
+    # Where wide gaps part the columns, words that stand together may well be one cell.
+    if "  " in line and all(start - end > 1 for (_, end), (start, _) in pairwise(spans)):
+        phrases = (phrase.split(" ") for phrase in _PHRASE.findall(_QUOTED.sub("0", line)))
+        if any(len(one) > 1 and not all(map(NUMBER.fullmatch, one)) for one in phrases):
+            return None
+    return found
 
 
 def _to_the_right(line: str, spans: Sequence[Span]) -> list[str] | None:
