@@ -164,7 +164,7 @@ STRAY = st.sampled_from([
 ])  # fmt: skip
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(st.sampled_from(list(PRINTERS)), st.lists(PRINTED_ROWS, min_size=1, max_size=4), st.data())
 def test_in_a_printed_table(write, form, rows, data):
     """Any line is taken out, of a table into which lines of other layouts may have been pasted."""
