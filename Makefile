@@ -9,7 +9,7 @@ UV := $(BIN)/python -m uv --quiet
 define TEST_VERSIONS
 	$(UV) venv --clear --python "$(1)" .venv/$@
 	$(UV) pip install --python .venv/$@ --resolution $(2) --editable ".[arviz,dask,server,transport]"
-	$(UV) pip install --python .venv/$@ pytest pytest-xdist hypothesis jsonschema openpyxl statsmodels trustme xlwt
+	$(UV) pip install --python .venv/$@ pytest pytest-xdist hypothesis jsonschema odfpy openpyxl statsmodels trustme xlwt
 	.venv/$@/$(notdir $(BIN))/eranos demo -o .venv/$@/demo
 	OMP_NUM_THREADS=1 .venv/$@/$(notdir $(BIN))/pytest -q -n 2 -p plain -m "not slow" $(TESTS)
 endef

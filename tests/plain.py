@@ -46,8 +46,14 @@ def _excused(report):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report():
-    return _excused((yield))
+def pytest_make_collect_report(collector):
+    report = _excused((yield))
+    if report.skipped:
+        # pytest leaves a module that failed half loaded, for the next one to import from.
+        for name, module in list(sys.modules.items()):
+            if getattr(module, "__dict__", {}).get("__file__") == str(collector.path):
+                del sys.modules[name]
+    return report
 
 
 @pytest.hookimpl(wrapper=True)

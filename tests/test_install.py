@@ -37,7 +37,8 @@ thorough = pytest.mark.skipif(
 
 
 def run(*words, cwd, status=0):
-    clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    ours = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    clean = {name: value for name, value in os.environ.items() if name not in ours}
     done = subprocess.run(list(map(str, words)), cwd=cwd, env=clean, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done

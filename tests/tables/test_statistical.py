@@ -33,6 +33,8 @@ SAVERS = {
 
 @pytest.mark.parametrize("form", SAVERS)
 def test_each_gives_the_clean_result_in_any_batches(write, assert_clean, monkeypatch, form):
+    if form == "big-endian Stata":
+        pytest.importorskip("pandas", "3", reason="earlier versions write it wrongly")
     monkeypatch.setattr(statistical._File, "try_apart", lambda _: None)
     gaps = TABLE.mask([[at % 5 == column for column in range(4)] for at in range(30)])
     for size in (statistical._BATCH_BYTES, 1000):

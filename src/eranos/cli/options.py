@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 from typer.core import TyperCommand
@@ -181,9 +181,11 @@ class Command(TyperCommand):
                     formatter.write_dl(rows)
 
     def _arguments(self) -> list[tuple[str, str]]:
-        hints, rows = get_type_hints(self.callback, include_extras=True), []
+        # Not the callback's annotations: from Python 3.14, Typer's wrapper loses those of `flat`.
+        assert self.callback
+        given, rows = inspect.signature(self.callback).parameters, []
         for one in self.params:
-            declared = hints[str(one.name)].__metadata__[0]
+            declared = given[str(one.name)].annotation.__metadata__[0]
             if one.param_type_name == "argument" and not declared.hidden:
                 name = declared.metavar.strip("[]")
                 rows.append((name if one.required else f"[{name}]", declared.help))
