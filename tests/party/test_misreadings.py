@@ -173,3 +173,92 @@ def test_check_describes_the_rows_that_count():
     assert report.columns["area"]["mean"] == pytest.approx(table.area[50:].mean())
     assert sum(report.columns["lift"]["counts"].values()) == 50
     assert (report.columns["rent"]["missing"], report.columns["city"]["missing"]) == (50, 0)
+
+
+def of_x(feature, **privacy):
+    target = {"column": "y", "range": [0, 4]}
+    terms = {"name": "s", "target": target, "features": {"x": feature}, "privacy": privacy}
+    return eranos.Study.from_dict(terms)
+
+
+def with_x(cells):
+    return pd.DataFrame({"y": np.arange(len(cells)) % 4, "x": cells})
+
+
+@pytest.mark.parametrize("cell", ["9,999", "9.999e+03", "$9999"])
+def test_a_mappings_missing_number_is_missing_however_it_is_written(saved, cell):
+    table = saved(with_x(["70.5", "80", cell]), columns={"x": {"missing": [9999]}})
+    assert_same(of_x({"range": [0, 200]}), table, with_x([70.5, 80, None]))
+
+
+@pytest.mark.parametrize(
+    "feature", [{"range": [20, 140]}, {"range": [3, 5], "transform": "log"}], ids=["plain", "log"]
+)
+def test_a_blood_pressure_of_zero_stops_a_release(stopped, feature):
+    stopped(of_x(feature), with_x([0] * 4 + [*range(24, 124)]), r"missing = \[0\]")
+
+
+@pytest.mark.parametrize(
+    ("feature", "cells"),
+    [
+        ({"range": [0, 20], "scale": 6}, [0, 10, 20] * 30 + [30] * 5 + [40] * 6),
+        ({"range": [2, 6], "scale": 0.9}, [2, 3, 6] * 30 + [7] * 9 + [8]),
+        ({"range": [1, 8]}, [0, 1, 2, 8] * 30),
+        ({"range": [5, 12], "transform": "log"}, [0, 300, 9000, 80000] * 30),
+    ],
+    ids=["cigarettes", "children", "births", "income"],
+)
+def test_measurements_that_heap_outside_the_range_are_no_code(feature, cells):
+    report = eranos.check(of_x(feature), with_x(cells))
+    assert report.columns["x"]["clipped"]
+    assert not any("code for missing" in warning for warning in report.warnings)
+
+
+def test_the_studys_code_may_be_a_measurement_in_the_sites_units(saved, stopped):
+    study, table = of_x({"range": [34, 42], "missing": [99, 999]}), with_x([95, 99, 999])
+    units = {"factor": 5 / 9, "offset": -160 / 9}
+    stopped(study, saved(table, columns={"x": units}), "99 as missing .* a measurement, 37.22")
+    for said, missing in (({"codes": {"99": 99}}, 1), ({"missing": [99]}, 2)):
+        report = eranos.check(study, saved(table, columns={"x": units | said}))
+        assert report.columns["x"]["missing"] == missing
+
+
+def test_a_key_that_cannot_act_is_refused(saved, stopped):
+    table, study = with_x([1, 2]), of_x({"levels": [0, 1, 2]})
+    stopped(study, saved(table, columns={"x": {"offset": -1}}), "Give its codes instead")
+    stopped(study, saved(table, columns={"x": {"per_person": True}}), "with a unit")
+
+
+def test_the_instances_of_a_repeating_event_share_nothing(saved):
+    table = saved(
+        b"record_id,redcap_event_name,redcap_repeat_instrument,redcap_repeat_instance,x,y\n"
+        b"1,visit,,1,140,1\n1,visit,,2,,2\n"
+    )
+    study = of_x({"range": [0, 200]}, unit="record_id", max_rows=2)
+    assert eranos.check(study, table).columns["x"]["missing"] == 1
+
+
+def test_a_value_that_differs_within_people_is_not_sent_back_to_per_person(saved, stopped):
+    rows = "".join(f"{one},1,\n{one},2,\n{one},,1\n" for one in range(20))
+    table = saved(f"record_id,x,y\n{rows}".encode(), columns={"x": {"per_person": True}})
+    stopped(of_x({"range": [0, 4]}, unit="record_id"), table, "a person's rows disagree")
+
+
+def test_a_code_for_one_value_label_leaves_the_other_labels(tmp_path):
+    labels = {"x": {1: "male", 2: "female", 3: "diverse"}}
+    with_x([1, 2, 3]).to_stata(tmp_path / "t.dta", write_index=False, value_labels=labels)
+    table = TableFile(tmp_path / "t.dta", mapping={"columns": {"x": {"codes": {"diverse": "x"}}}})
+    assert_same(of_x({"levels": ["male", "female", "x"]}), table, with_x(["male", "female", "x"]))
+
+
+@pytest.mark.parametrize(
+    ("start", "used"),
+    [
+        ("7,Suma", 2), ("7,Hip Total", 2), ("7,Total (cemented)", 2), ("Max,", 2), ("SD,", 2),
+        (",North Total", 1), (",Sum", 1), ("7,Total (n = 7)", 1), ("All patients,", 1),
+        ("Totals for 2020,", 1), ("Std. Dev.,", 1),
+    ],
+)  # fmt: skip
+def test_a_name_or_an_operation_is_no_total(saved, start, used):
+    table = saved(f"number,name,x,y\n1,Ann,1,1\n{start},2,2\n".encode())
+    assert eranos.check(of_x({"range": [0, 4]}), table).used == used

@@ -87,12 +87,11 @@ def _missing_codes(reader: RowReader, code: NumberCode) -> Iterator[str]:
     counts = dict(zip(values.tolist(), seen.values(), strict=True))
     meant = {label(new) for new in rule.codes.values()} if rule else set()
     found = suspected(values, np.array(list(seen.values())), low, high, scale)
-    # The range of a logarithm cannot hold a 0, which is no less a measurement.
-    if codes := [one for one in found if label(one) not in meant and (one or not code.transform)]:
+    if codes := [one for one in found if label(one) not in meant]:
         shown = list(map(label, codes))
         yield (
             f"Column {code.name!r} has {listed(shown)} in "
-            f"{counted(sum(map(counts.__getitem__, codes)), 'cell')}, far outside its range. That "
+            f"{counted(sum(map(counts.__getitem__, codes)), 'cell')}, outside its range. That "
             "looks like a code for missing, and would be clipped as a measurement. In a --mapping, "
             f"under {_heading(code.name)}, put missing = [{', '.join(shown)}], or for a "
             f'measurement codes = {{ "{shown[0]}" = {shown[0]} }}.'
@@ -110,6 +109,13 @@ def _on_other_rows(reader: RowReader, once: Collection[str]) -> Iterator[str]:
         if (elsewhere and said is not False) or (name in once and said is None):
             apart.append(name)
     if not apart:
+        return
+    if mapping and mapping.column(apart[0]).per_person:
+        yield (
+            f"Column {apart[0]!r} is per_person in the mapping, but a person's rows disagree or "
+            "have no outcome, so the rows that count would still lack it. Put the value that "
+            "belongs to each outcome in its row."
+        )
         return
     remedy = (
         f"If it holds for all of a person's rows, put per_person = true under {_heading(apart[0])} "

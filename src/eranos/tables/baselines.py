@@ -18,22 +18,24 @@ from eranos.tables.source import Chunk, Source
 # As REDCap heads them in a raw export, and in a labeled one.
 _EVENT = ("redcap_event_name", "Event Name")
 _INSTRUMENT = ("redcap_repeat_instrument", "Repeat Instrument")
-REDCAP_COLUMNS = (*_INSTRUMENT, *_EVENT)
+_INSTANCE = ("redcap_repeat_instance", "Repeat Instance")
+REDCAP_COLUMNS = (*_INSTRUMENT, *_INSTANCE, *_EVENT)
 
 
 def carried(source: Source, unit: str, features: Sequence[str]) -> Source:
     """Fill in the `features` that the mapping has as `per_person`, and those of a REDCap record.
 
-    REDCap puts the forms that do not repeat on a row of their own, one for each event.
+    REDCap puts the forms that do not repeat on a row of their own, one for each event. The rows
+    of an event that repeats have an instance and no instrument, and are no one's baseline.
     """
     features = [name for name in features if name in source.columns]
     said = {name: source.mapping and source.mapping.column(name).per_person for name in features}
-    instrument = next((name for name in _INSTRUMENT if name in source.columns), None)
-    if instrument and (columns := [name for name in features if said[name] is None]):
+    repeating = [name for name in (*_INSTRUMENT, *_INSTANCE) if name in source.columns]
+    if repeating and (columns := [name for name in features if said[name] is None]):
         events = [name for name in _EVENT if name in source.columns]
-        source = _filled(source, [unit, *events[:1]], columns, instrument)
+        source = _filled(source, [unit, *events[:1]], columns, repeating)
     if columns := [name for name in features if said[name]]:
-        source = _filled(source, [unit], columns, None)
+        source = _filled(source, [unit], columns, ())
     return source
 
 
@@ -49,17 +51,17 @@ class _Owners:
 
 
 def _filled(
-    source: Source, keys: Sequence[str], columns: Sequence[str], repeating: str | None
+    source: Source, keys: Sequence[str], columns: Sequence[str], repeating: Sequence[str]
 ) -> Source:
     """An empty cell takes its owner's value, if the owner has just one.
 
-    With a `repeating` column, only the rows in which that is empty give values.
+    Only the rows whose `repeating` columns are all empty give values.
     """
     owners = _Owners(keys)
     given = {name: list[pa.Table]() for name in columns}
     for chunk in source.chunks(()):
         whose = owners.of(chunk)
-        gives = (whose != ABSENT) & (_empty(chunk.cells[repeating]) if repeating else True)
+        gives = np.all([whose != ABSENT, *(_empty(chunk.cells[n]) for n in repeating)], axis=0)
         for name in columns:
             cells = chunk.cells[name]
             table = pa.table({"owner": whose, "cell": cells, "text": as_written(cells)})

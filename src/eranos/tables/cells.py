@@ -165,7 +165,10 @@ class NumberReader:
             for mark in ".," if isinstance(spelling, str) else ".":
                 if (code := number(label(spelling), mark)) is not None:
                     values[values == code] = np.nan
-        if (rule := self._rules.get(column)) and rule.converts:
+        if rule := self._rules.get(column):
+            # As text, 9,999 and 9.999e3 were not known for the mapping's 9999.
+            values[np.isin(values, rule.missing_numbers)] = np.nan
+        if rule and rule.converts:
             with np.errstate(over="ignore"):
                 values = np.clip(rule.factor * values + rule.offset, -_LARGEST, _LARGEST)
         return values, unreadable

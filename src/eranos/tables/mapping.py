@@ -46,6 +46,12 @@ class ColumnMapping(Record):
     def converts(self) -> bool:
         return (self.factor, self.offset) != (1, 0)
 
+    @property
+    def missing_numbers(self) -> list[float]:
+        """But for those that `codes` turn another cell into."""
+        keys = set(map(loose, self.missing)) - set(map(loose, self.codes.values()))
+        return [float(key) for key in keys if not isinstance(key, str)]
+
     def words(self) -> list[str]:
         """What it does, for its owner to check."""
         codes = [f"{label(cell)!r} as {label(means)!r}" for cell, means in self.codes.items()]
@@ -114,9 +120,18 @@ def mapped(mapping: SiteMapping, wanted: Wanted, opened: Callable[[Wanted], Sour
             cells |= {n: _recoded(cells[n], rule, labels[n]) for n, rule in recoding.items()}
             yield replace(chunk, cells=cells)
 
-    # Once a column has codes of the site's choosing, the file's labels are not those of its cells.
-    kept = {n: one for n, one in labels.items() if one and not mapping.column(n).codes}
+    kept = {n: left for n in labels if (left := _labels_left(labels[n], mapping.column(n)))}
     return replace(source, columns=[*origins], chunks=chunks, value_labels=kept, mapping=mapping)
+
+
+def _labels_left(labels: Mapping[str, str], rule: ColumnMapping) -> dict[str, str]:
+    """The file's labels still hold for the cells that `codes` neither change nor write."""
+    keys, written = set(map(loose, rule.codes)), set(map(loose, rule.codes.values()))
+    return {
+        code: text
+        for code, text in labels.items()
+        if loose(code) not in keys | written and loose(text) not in keys
+    }
 
 
 def _refuse_misspelled(mapping: SiteMapping, asked: list[str], source: Source) -> None:

@@ -16,7 +16,7 @@ from eranos.rawdata.load import Column
 from eranos.rawdata.roles import words_of
 from eranos.rawdata.spellings import spelled_alike
 from eranos.rawdata.tidy import without_codes
-from eranos.study.drafting.levels import Level, ordered
+from eranos.study.drafting.levels import Level, no_first, ordered
 from eranos.tables.cells import Scalar, label, loose
 
 _FEW_CODES, _MOST_CODES, _ROWS_EACH = 6, 20, 5
@@ -67,7 +67,7 @@ class Seen:
     def levels(self) -> list[Level]:
         cells = self._cells
         if self.labeled:
-            return self._labeled_levels()
+            return no_first(self._labeled_levels())
         if self.column.numeric:
             return [Level((cell,), rows) for cell, rows in cells.items()]
         texts = sorted(self.column.labels, key=lambda text: (-cells[text], len(text), text))

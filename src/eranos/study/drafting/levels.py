@@ -67,8 +67,8 @@ def ordered(levels: Sequence[Level]) -> list[Level]:
     for scale in map(str.split, _SCALES):
         if set(keys) <= set(scale):
             return sorted(levels, key=lambda one: scale.index(level_key(one.text)))
-    if {says_yes(one.text) for one in levels} == {False, True}:
-        return sorted(levels, key=lambda one: bool(says_yes(one.text)))
+    if _yes_and_no(levels):
+        return no_first(levels)
     found = sorted(levels, key=lambda one: _naturally(one.text))
     common = [one for one in found if one.rows >= _RARE * sum(one.rows for one in found)]
     # An N is a no only beside a Y.
@@ -81,6 +81,15 @@ def ordered(levels: Sequence[Level]) -> list[Level]:
         reference = first[0] if first else max(found, key=lambda one: one.rows)
         found.sort(key=lambda one: one is not reference)
     return found
+
+
+def no_first(levels: Sequence[Level]) -> list[Level]:
+    """A yes is compared with a no, even where the file codes them as 1 and 2."""
+    return sorted(levels, key=lambda one: _yes_and_no(levels) and bool(says_yes(one.text)))
+
+
+def _yes_and_no(levels: Sequence[Level]) -> bool:
+    return {says_yes(one.text) for one in levels} == {False, True}
 
 
 def binary_keys(name: str, levels: Sequence[Level], chosen: Sequence[Scalar]) -> tuple[Any, str]:
