@@ -359,3 +359,23 @@ def test_a_likely_misspelling_is_named_and_kept():
     study, said = drafted_with(ward=wards)
     assert len(study.features["ward"].levels) == 4
     assert "misspelled: 'Central Hopital' for 'Central Hospital' in 'ward'." in said
+
+
+def test_a_labeled_yes_is_compared_with_no(tmp_path):
+    table = flats(200).assign(lift=[1, 2] * 100)
+    table.to_stata(tmp_path / "t.dta", value_labels={"lift": {1: "yes", 2: "no"}})
+    study = quietly(eranos.draft_study, tmp_path / "t.dta", target="rent")
+    assert study.features["lift"].levels == ("no", "yes")
+
+
+def test_the_mapping_that_is_written_includes_the_one_that_was_given(tmp_path):
+    table = flats(200).assign(city=["Oslo", "Bergen", "Bergen", "Bergen.", "B"] * 40)
+    table.rename(columns={"area": "size"}).to_csv(tmp_path / "t.csv", index=False)
+    columns = {"area": {"from": "size", "factor": 2}, "city": {"codes": {"B": "Bergen."}}}
+    given = eranos.TableFile(tmp_path / "t.csv", mapping={"columns": columns, "totals": False})
+    study = quietly(eranos.draft_study, given, target="rent", output=tmp_path / "s.toml")
+    written = tmp_path / "s.mapping.toml"
+    found = eranos.check(study, eranos.TableFile(tmp_path / "t.csv", mapping=written)).columns
+    assert found["area"]["mean"] == pytest.approx(2 * table.area.mean())
+    assert sorted(found["city"]["counts"].values()) == [40, 160]
+    assert "totals = false" in written.read_text()

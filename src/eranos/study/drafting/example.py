@@ -91,6 +91,8 @@ def from_example(example: Table, asked: Request) -> Draft:
         )
         for name in once_each:
             draft.mapping.setdefault(name, {})["per_person"] = True
+    if source.mapping:
+        draft.add_to(source.mapping)
     draft.left_out |= dict.fromkeys(repeated_names(source.header), "as names of several columns")
     if nameless := sum(not name.strip() for name in _between_names(source.header)):
         draft.notes.append(f"Left out {counted(nameless, 'column')} with no name.")

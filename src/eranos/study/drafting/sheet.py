@@ -16,6 +16,9 @@ from eranos.records import validated
 from eranos.study.columns import Feature
 from eranos.study.limits import MOST_COEFFICIENTS
 from eranos.study.terms import Study
+from eranos.tables.cells import label
+from eranos.tables.header import name_key
+from eranos.tables.mapping import SiteMapping
 
 _FROM_ROWS = """\
 # A draft. Its ranges, levels, centers and scales come from example rows, and every party will
@@ -47,7 +50,8 @@ class Draft:
 
     `from_rows` is false if it rests on no one's data. `left_out` gives each column's reason, as it
     would follow "Left out". `captions` are comments on columns. The `unfilled` numbers wait for a
-    range. `mapping` has a mapping file's columns, and `mapping_for` says what that is for.
+    range. `mapping` has a mapping file's columns, `totals` its key of that name, and
+    `mapping_for` says what it is for.
     """
 
     name: str
@@ -60,6 +64,7 @@ class Draft:
     captions: dict[str, str] = field(default_factory=dict)
     unfilled: dict[str, dict[str, Any]] = field(default_factory=dict)
     mapping: dict[str, dict[str, Any]] = field(default_factory=dict)
+    totals: bool | None = None
     mapping_for: str = ""
 
     @cached_property
@@ -76,6 +81,18 @@ class Draft:
             )
         sections = {"target": self.target, "features": self.features, "privacy": self.privacy}
         return Study.from_dict({"name": self.name, **sections})
+
+    def add_to(self, given: SiteMapping) -> None:
+        """A command takes one mapping, so the draft's must do all that the `given` one did."""
+        before = given.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        columns = dict(before.get("columns", {}))
+        for name, keys in self.mapping.items():
+            key = next((one for one in columns if name_key(one) == name_key(name)), name)
+            own, joined = columns.get(key, {}), keys.get("codes", {})
+            codes = {cell: joined.get(label(to), to) for cell, to in own.get("codes", {}).items()}
+            columns[key] = keys | own | ({"codes": joined | codes} if joined else {})
+        self.mapping = {} if columns == before.get("columns") else columns
+        self.totals = given.totals
 
     def said(self, mapping: Path | None) -> Iterator[str]:
         """`mapping` is where that file was written, if it was."""
@@ -96,7 +113,8 @@ class Draft:
         write_bytes(path, self._text().encode())
         if beside:
             about = _comment(f"For {self.mapping_for}. Give it as --mapping to check and release.")
-            write_bytes(beside, f"{about}\n{_toml({'columns': self.mapping})}".encode())
+            keys = {} if self.totals is None else {"totals": self.totals}
+            write_bytes(beside, f"{about}\n{_toml({**keys, 'columns': self.mapping})}".encode())
         return beside
 
     def _by_reason(self) -> dict[str, list[str]]:
