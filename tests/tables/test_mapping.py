@@ -5,6 +5,9 @@ import pytest
 
 import eranos
 from eranos import InputError, TableFile
+from eranos.party.frames import text_columns
+from eranos.study.encoding import Encoding
+from eranos.study.rows import RowReader
 from helpers import encoded, flats, quietly, rents
 from saving import parquet, workbook
 
@@ -93,3 +96,21 @@ def test_a_slip_in_the_mapping_is_refused(write, text, message):
 def test_a_mapping_may_have_the_columns_of_other_studies(write):
     mapping = {"columns": {"height": {"from": "Größe", "factor": 100}}}
     assert_as_clean(TableFile(write(CLEAN.to_csv()), mapping=mapping))
+
+
+@pytest.mark.parametrize("name", ["area", "area (dm)"])
+def test_a_kept_column_is_as_written_under_either_name(write, name):
+    mapping = {"columns": {"area": {"from": "area (dm)", "missing": [-200], "factor": 0.1}}}
+    table = TableFile(write("area (dm),city\n700,Oslo\n-200,Oslo\n"), mapping=mapping)
+    assert text_columns(table, [name]) == {name: ["700", "-200"]}
+
+
+def test_rows_to_predict_need_no_id_though_the_mapping_renames_it(write):
+    study = rents(privacy={"unit": "tenant"})
+    table = TableFile(write(CLEAN.to_csv()), mapping={"columns": {"tenant": {"from": "Mieter"}}})
+    assert sum(map(len, RowReader(Encoding.of(study), table, target=False))) == 300
+    with pytest.raises(InputError, match="no column 'Mieter'"):
+        eranos.check(study, table)
+    filled = TableFile(table.path, mapping={"columns": {"area": {"per_person": True}}})
+    with pytest.raises(InputError, match="no column for 'tenant'"):
+        RowReader(Encoding.of(study), filled, target=False)

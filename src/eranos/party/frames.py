@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from eranos.errors import InputError
 from eranos.study.terms import Study
 from eranos.tables.cells import as_written, loose
 from eranos.tables.header import name_key
+from eranos.tables.mapping import SiteMapping
 from eranos.tables.opening import open_table
 from eranos.tables.source import Table, TableFile, Wanted
 
@@ -115,6 +117,11 @@ def feature_order(study: Study, x: Any) -> list[str]:
 
 def text_columns(table: Table, names: Sequence[str]) -> dict[str, list[Any]]:
     """Columns as they were written, with a cell for each row that gets a prediction."""
+    if isinstance(table, TableFile) and table.mapping is not None:
+        # A column may go by the study's name or the site's, and its cells stay as they are.
+        mapping = SiteMapping.of(table.mapping)
+        renamed = {name: {"from": own} for name in names if (own := mapping.column(name).name)}
+        table = replace(table, mapping={"columns": renamed})
     source = open_table(table, Wanted(names, aligned=True))
     chunks = list(source.chunks(()))
     return {n: [cell for c in chunks for cell in as_written(c.cells[n]).to_pylist()] for n in names}

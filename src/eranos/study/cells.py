@@ -39,7 +39,7 @@ class CellReader:
         self.numbers = NumberReader(source, [name for name in numeric if name in source.columns])
         for code in codes:
             if source.mapping and code.name in source.columns:
-                _refuse_idle(study, code, source.mapping.column(code.name))
+                _refuse_idle(study, source, code, source.mapping.column(code.name))
 
     def columns(self, chunk: Chunk) -> dict[Code, Cells]:
         absent = pa.nulls(chunk.rows, "string")
@@ -90,7 +90,8 @@ class CellReader:
         if first is None or not found.any():
             return found
         texts, indices = distinct(chunk.cells[first])
-        return found & (plainly_totals(cells) | np.array([not text for text in texts])[indices])
+        empty = np.array([not text for text in texts])[indices]
+        return np.asarray(found & (plainly_totals(cells) | empty))
 
     def _is_first(self, name: str) -> bool:
         own = self._source.mapping and self._source.mapping.column(name).name
@@ -98,7 +99,7 @@ class CellReader:
         return name.startswith(f"{LEADING}0") or name_key(own or name) == first
 
 
-def _refuse_idle(study: Study, code: Code, rule: ColumnMapping) -> None:
+def _refuse_idle(study: Study, source: Source, code: Code, rule: ColumnMapping) -> None:
     """A key of the mapping that cannot act must not seem to."""
     if rule.converts and isinstance(code, LevelCode):
         raise InputError(
@@ -109,6 +110,11 @@ def _refuse_idle(study: Study, code: Code, rule: ColumnMapping) -> None:
         raise InputError(
             f"The mapping has {code.name!r} as per_person, which is for the features of a study "
             "with a unit under [privacy]. Remove that key, and give each row its own value."
+        )
+    if rule.per_person and study.privacy.unit not in source.columns:
+        raise InputError(
+            f"The mapping has {code.name!r} as per_person, and {source.name} has no column for "
+            f"{study.privacy.unit!r}. Add it, or remove that key if each row has its own value."
         )
 
 

@@ -128,7 +128,7 @@ class RowReader:
         wanted = Wanted(
             required, [*optional, *beside] if required else optional,
             others=not (required or optional), aligned=not target,
-            also=names_a_person if watch else None, leading=2 if target else 0,
+            also=names_a_person if watch else None, leading=2 if target else 0, spare=beside,
         )  # fmt: skip
         self.source = open_table(table, wanted, name)
         if unit and unit in self.source.columns:

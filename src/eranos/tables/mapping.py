@@ -102,7 +102,8 @@ def mapped(mapping: SiteMapping, wanted: Wanted, opened: Callable[[Wanted], Sour
     spellings = dict[str, str]()
     own = {n: spellings.setdefault(name_key(r.name or n), r.name or n) for n, r in rules.items()}
     # A misspelled name must not pass for an optional column that the site lacks.
-    required = [own[name] for name in asked if name in wanted.required or rules[name].name]
+    renamed = [name for name in asked if rules[name].name and name not in wanted.spare]
+    required = [own[name] for name in asked if name in wanted.required or name in renamed]
     optional = [name for name in own.values() if name not in required]
     source = opened(
         replace(wanted, required=[*dict.fromkeys(required)], optional=[*dict.fromkeys(optional)])

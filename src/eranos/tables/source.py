@@ -89,6 +89,8 @@ class Wanted:
 
     The first `leading` columns, where a row's label stands, come under names that start with
     LEADING, unless they are wanted anyway. These are always read, whatever they hold.
+
+    An optional column that a mapping renames must be there, unless it is `spare`.
     """
 
     required: Sequence[str]
@@ -97,6 +99,7 @@ class Wanted:
     aligned: bool = False
     also: Callable[[str], bool] | None = None
     leading: int = 0
+    spare: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
