@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
@@ -56,3 +59,14 @@ def ledger(tmp_path):
 @pytest.fixture(scope="session")
 def settlement():
     return eranos.settle(rents(), three_releases(rents()), rng=0)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chrome")
+    assert program, "Install Chromium, or set CHROMIUM to its path."
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)

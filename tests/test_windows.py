@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from eranos import InputError
-from eranos.cli import output, simulate
+from eranos.cli import output
+from eranos.display import text
 from helpers import flats, rents
 
 NAMES = ["CON", "a:b", "東京"]
@@ -82,6 +83,6 @@ def test_an_output_on_a_drive_that_is_not_there(tmp_path, monkeypatch):
     ],
 )
 def test_the_demos_commands_are_quoted_for_the_shell(windows, line, monkeypatch):
-    monkeypatch.setattr(simulate, "_WINDOWS", windows)
+    monkeypatch.setattr(text, "_WINDOWS", windows)
     words = ["eranos", "check", r"R&D\study.toml", "my rows.csv", r"C:\data\a.csv"]
-    assert simulate._joined(words) == line
+    assert text.command_line(words) == line

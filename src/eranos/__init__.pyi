@@ -6,6 +6,7 @@ from . import (
     utilities as utilities,
     vertical as vertical,
 )
+from .app.serving import run_app as run_app
 from .audit.audit import audit_settlement as audit_settlement
 from .audit.axioms import audit_allocation as audit_allocation
 from .audit.verify import verify as verify
@@ -34,6 +35,7 @@ from .party.adding import add_columns as add_columns
 from .party.check import check as check
 from .party.fine_tune import fine_tune as fine_tune
 from .party.predictor import Predictor as Predictor
+from .party.preview import preview_release as preview_release
 from .party.release import release as release
 from .privacy.accounting import Renyi as Renyi
 from .privacy.ledger import Ledger as Ledger

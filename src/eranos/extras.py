@@ -25,12 +25,7 @@ EXTRAS = {
         "pyro": "pyro-ppl>=1.9",
         "mpmath": "mpmath>=1.3",
     },
-    "server": {
-        "fastapi": "fastapi>=0.115",
-        "httpx": "httpx>=0.28",
-        "nacl": "pynacl>=1.5",
-        "uvicorn": "uvicorn>=0.30",
-    },
+    "server": {"fastapi": "fastapi>=0.115", "uvicorn": "uvicorn>=0.30"},
     "transport": {"ot": "pot>=0.9.5"},
     "arviz": {"arviz": "arviz>=0.20"},
     "flower": {"flwr": "flwr>=1.42,<2"},

@@ -122,6 +122,15 @@ def validated(model: type[R], given: Any, subject: str, remedy: str, toml: str =
     raise InputError(f"{subject}: {problem}{stop} {remedy}")
 
 
+def problems(model: type[Record], given: Any) -> list[tuple[tuple[str | int, ...], str]]:
+    """All that is wrong, each with the path of its key."""
+    try:
+        model.model_validate(given)
+    except ValidationError as error:
+        return [(one["loc"], _problem({**one, "loc": one["loc"][-1:]})) for one in error.errors()]
+    return []
+
+
 def read_toml(path: PathLike, what: str) -> tuple[dict[str, Any], str]:
     """A file's keys, and its text. `what` it should be is a noun, such as "study"."""
     try:

@@ -1,24 +1,12 @@
 """What holds for every page and plot."""
 
-import os
 import re
-import shutil
 
 import pytest
 from matplotlib import pyplot
 
 import eranos
 from report.parties import NAME, PAGES, TABLES
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chrome")
-    assert program, "Install Chromium, or set CHROMIUM to its path."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.mark.slow

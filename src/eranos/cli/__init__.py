@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import eranos
-from eranos.cli import analysis, mediator, network, party, simulate, value
+from eranos.cli import analysis, browser, mediator, network, party, simulate, value
 from eranos.cli.options import Command, flattened
 from eranos.cli.output import complain
 from eranos.errors import EranosWarning, InputError
@@ -26,6 +26,7 @@ app = typer.Typer(
 )
 for command in (
     simulate.demo,
+    browser.app,
     mediator.init,
     party.check,
     party.release,
@@ -75,7 +76,7 @@ def _overview(
 ) -> None:
     """Learn one model together without pooling rows, and share the credit fairly.
 
-    Start with `eranos demo`.
+    Start with `eranos demo`, or with `eranos app` to work in a browser.
     """
 
 

@@ -245,10 +245,9 @@ def settle(
 ) -> None:
     """Value the releases, and write each party's reward."""
     from eranos.mediator.averaging import unfinished
-    from eranos.mediator.folder import claimed
     from eranos.mediator.rounds import unrefined
-    from eranos.network.signing import keep, load_all
-    from eranos.report.writing import check_page
+    from eranos.network.signing import load_all
+    from eranos.report.writing import check_page, save_with_pages
 
     terms, without = eranos.Study.load(study), without or []
     check_page(output / "report.html", "settlement")
@@ -259,12 +258,10 @@ def settle(
         readmit=readmit or (), paid=named("--paid", paid, str), model=public, amended=amended,
         progress=True, validation=validation and reading.table(validation), level=level,
     )  # fmt: skip
-    with claimed(output, settlement):
-        settlement = settlement.save(output)
-        keep(output, signatures)
-        if signer:
-            eranos.network.sign(output, signer)
-        page = eranos.write_report(settlement, output)
+    settlement, page = (
+        save_with_pages(settlement, output, signatures, signer),
+        output / "report.html",
+    )
     text = (
         f"Send each party its own folder under {output / 'parties'} and nothing else: whoever "
         f"reads {output / 'audit'} has the full model. The mediator's report is {page}."

@@ -1,8 +1,6 @@
 """The commands that try a collaboration out before anyone spends privacy, and the demo."""
 
-import os
 import re
-import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +13,9 @@ import eranos
 from eranos.cli import options
 from eranos.cli.options import Reading, by_party, named, parsed, swept
 from eranos.cli.output import check_folder, echo, echo_result
-from eranos.display.text import paragraph, printable
+from eranos.display.text import command_line, paragraph
 from eranos.errors import InputError
 
-_WINDOWS = os.name == "nt"
 _Renyi = Annotated[
     list[str] | None,
     Option(metavar="[NAME=]ORDER,E", help="An epsilon as a Renyi guarantee. Repeatable."),
@@ -216,7 +213,7 @@ def demo(
         f"The study, tables, ledgers, releases and rewards are in {output}, and {page} shows the "
         "result. Each step by hand:"
     )
-    commands = "\n".join(f"  {printable(_joined([_program(), *step]))}" for step in _steps(output))
+    commands = "\n".join(f"  {command_line([_program(), *step])}" for step in _steps(output))
     print(paragraph(STORY), paragraph(files), commands, result, sep="\n\n")
 
 
@@ -308,11 +305,3 @@ def _steps(root: Path) -> Iterator[list[str | Path]]:
         "simulate", study, root / "households.csv", "--by", "party", "--epsilon", epsilon,
         "--repeats", str(REPEATS), "--seed", "0",
     ]  # fmt: skip
-
-
-def _joined(words: Sequence[str | Path]) -> str:
-    texts = list(map(str, words))
-    if not _WINDOWS:
-        return shlex.join(texts)
-    # Not subprocess.list2cmdline, which leaves a & or a bracket for the shell to act on.
-    return " ".join(text if re.fullmatch(r"[\w.:\\/-]+", text) else f'"{text}"' for text in texts)

@@ -1,24 +1,22 @@
-"""Words, tables and progress for a terminal."""
+"""Words and tables for a terminal."""
 
 import math
+import os
 import re
-import sys
+import shlex
 import textwrap
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.cells import cell_len
 
 WIDTH = 100
+_WINDOWS = os.name == "nt"
 # Controls, line breaks, what reorders or hides the text around it, and what no file can hold.
 _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206f\ud800-\udfff\ufff9-\ufffb\ufffe\uffff]"
 )
 _DIRECTION_MARKS = re.compile(r"[\u061c\u200e\u200f]")
-
-T = TypeVar("T")
 
 
 def printable(text: object, spelled: Callable[[str], str] = lambda one: ascii(one)[1:-1]) -> str:
@@ -104,31 +102,14 @@ def paragraph(text: str, indent: str = "") -> str:
     )
 
 
-def tracked(items: Iterable[T], label: str, *, progress: bool) -> Iterator[T]:
-    if not (progress and sys.stderr.isatty()):
-        return iter(items)
-    from rich.console import Console
-    from rich.progress import track
-
-    return iter(track(items, label, console=Console(stderr=True), transient=True))
-
-
-@contextmanager
-def meter(label: str, *, progress: bool) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function that takes the work done and its total, and shows the time left."""
-    if not (progress and sys.stderr.isatty()):
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    # The estimate looks an hour back, since one step may take minutes.
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, speed_estimate_period=3600
-    ) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+def command_line(words: Sequence[object]) -> str:
+    """As this system's shell would take it."""
+    texts = list(map(str, words))
+    if not _WINDOWS:
+        return printable(shlex.join(texts))
+    # Not subprocess.list2cmdline, which leaves a & or a bracket for the shell to act on.
+    plain = re.compile(r"[\w.:\\/-]+")
+    return printable(" ".join(text if plain.fullmatch(text) else f'"{text}"' for text in texts))
 
 
 def _is_right_to_left(character: str) -> bool:

@@ -20,7 +20,7 @@ import numpy as np
 
 from eranos.arguments import positive
 from eranos.arrays import Bools, Floats, Ints, Rng
-from eranos.display.text import meter
+from eranos.display.progress import meter
 from eranos.errors import EranosWarning, InputError
 from eranos.games.cache import Cache, Store, opened
 from eranos.games.game import Flipping, Game, OneAtATime, Summed, subsets

@@ -17,7 +17,8 @@ import numpy as np
 
 from eranos.arguments import check_choice
 from eranos.arrays import Bools
-from eranos.display.text import counted, quoted, tracked
+from eranos.display.progress import tracked
+from eranos.display.text import counted, quoted
 from eranos.errors import EranosWarning, InputError
 from eranos.files import PathLike
 from eranos.horizontal import mistakes, rules

@@ -14,7 +14,8 @@ import torch
 
 from eranos.arguments import check_choice, positive, whole
 from eranos.arrays import Rng
-from eranos.display.text import quoted, tracked
+from eranos.display.progress import tracked
+from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.horizontal.methods.scheme import Scheme
 from eranos.horizontal.rounds import checked_names

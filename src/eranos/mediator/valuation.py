@@ -14,7 +14,7 @@ import numpy as np
 
 from eranos.arrays import Floats
 from eranos.bayes.gaussian import Evidence, Gaussian, combined, posterior, through_offset
-from eranos.display.text import tracked
+from eranos.display.progress import tracked
 from eranos.errors import InputError
 from eranos.games import Game, Values, semivalues
 from eranos.games.game import Summed, subsets

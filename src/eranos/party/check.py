@@ -9,6 +9,7 @@ from eranos.display.result import Result, View
 from eranos.display.text import counted, quoted
 from eranos.errors import InputError
 from eranos.party.doubts import doubts_about, lacking
+from eranos.party.histograms import Histograms
 from eranos.party.intake import Reading
 from eranos.party.profile import Profile
 from eranos.party.rounds import Allowance
@@ -48,6 +49,8 @@ class TableCheck(Result):
     does to each column. `epsilon` is what a first release would spend, if one was given, and
     `notes` say why that is less. `weaknesses` are what these rows show that the study will struggle
     to determine, each with `cause`, `columns`, `why` and `cure`.
+    A number with a range also has a `histogram`, with `counts` in equal steps from `low` to `high`
+    after any transform, and the cells `below` and `above`.
     For a count or a time to an event, `events` has their number, the time `at_risk` and the `rate`,
     and `about_events` says so in words. For a network, `training` has the `units` that count, the
     `trained_weights`, `steps`, `expected_batch`, `noise_multiplier`, rough `seconds`, and the
@@ -155,7 +158,8 @@ def check(
         from eranos.party.rehearsal import TrainingRows
 
         own = TrainingRows.of(encoding, data, model)
-    reading = Reading(encoding, own.table, inputs=own.steady) if own else Reading(encoding, data)
+    table, inputs, shapes = own.table if own else data, own.steady if own else None, Histograms()
+    reading = Reading(encoding, table, inputs=inputs, watch=[shapes])
     reader, found = reading.reader, list[Weakness]()
     if encoding.kind.has_table:
         found = weaknesses(Profile.of(encoding, reading, reader.tallies), CERTAIN)
@@ -186,7 +190,8 @@ def check(
         used=intake.count,
         left_out=dict(reading.outcomes.left_out),
         columns={
-            code.name: _column(code, reader.tallies[code.name], study) for code in reader.codes
+            code.name: _column(code, reader.tallies[code.name], study) | shapes.of(code)
+            for code in reader.codes
         },
         dialect={**dialect, "decimal": reader.cells.numbers.mark} if dialect else {},
         warnings=(*intake.all_warnings, *lacking(encoding, intake), *doubts),

@@ -13,7 +13,7 @@ import torch
 
 from eranos.arrays import Floats, Ints
 from eranos.devices import checked_device
-from eranos.display.text import meter
+from eranos.display.progress import meter
 from eranos.inference.gradients import load_weights, per_row
 from eranos.inference.inputs import finite_rows
 from eranos.inference.learning_rate import Rates, automatic_rates

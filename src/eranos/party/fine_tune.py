@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from eranos.devices import checked_device
-from eranos.display.text import meter
+from eranos.display.progress import meter
 from eranos.errors import InputError, warn
 from eranos.inference.fine_tuning import fine_tuned
 from eranos.inference.fitting import Fitter

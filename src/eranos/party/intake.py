@@ -1,7 +1,7 @@
 """A reading of a party's table: the rows that count, their fingerprint, and the warnings."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from eranos.party.outcomes import Outcomes
 from eranos.privacy.fingerprint import Fingerprint, hashed_array
 from eranos.study.cell_warnings import cell_warnings, scale_warnings
 from eranos.study.encoding import Encoding
-from eranos.study.rows import RowReader, Rows, gathered
+from eranos.study.rows import Block, RowReader, Rows, gathered
 from eranos.tables.source import Table, TableFile
 
 
@@ -51,14 +51,20 @@ class Reading:
     """One reading of a party's table. `inputs` is an array of features that it lacks, by row."""
 
     def __init__(
-        self, encoding: Encoding, data: Table, *, people: bool = True, inputs: Any = None
+        self,
+        encoding: Encoding,
+        data: Table,
+        *,
+        people: bool = True,
+        inputs: Any = None,
+        watch: Sequence[Callable[[Block], None]] = (),
     ) -> None:
         privacy = encoding.study.privacy.model_copy(update={} if people else {"unit": None})
         hashes = None if inputs is None else hashed_array(np.asarray(inputs))
         self._fingerprinter, self._data = Fingerprinter(privacy.unit, hashes), data
         self.outcomes = Outcomes(encoding.study)
         self._once = OncePerPerson(encoding.study.features if privacy.unit else ())
-        watch = self._fingerprinter, self.outcomes, self._once
+        watch = self._fingerprinter, self.outcomes, self._once, *watch
         self.reader = RowReader(encoding, data, people=people, capped=True, watch=watch)
 
     def __iter__(self) -> Iterator[Rows]:

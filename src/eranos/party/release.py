@@ -13,7 +13,7 @@ from eranos.messages.shared import SharedWeights
 from eranos.party.charging import charged, check_exact, checked_ledger, cost_of, prepared
 from eranos.party.doubts import lacking
 from eranos.party.intake import Intake, Reading
-from eranos.party.rounds import anchor_for, check_round, spending
+from eranos.party.rounds import Spending, anchor_for, check_round, spending
 from eranos.party.statistics import (
     check_method,
     checked_scale,
@@ -113,19 +113,16 @@ def release(
     anchor = None if method == DP_SGD else anchor_for(study, interim, round)
     consent = Consent(replace, yes, confirm)
 
-    def draft(total: ExactSum, round: int, epsilon: float | None, renyi: Renyi | None) -> Release:
-        return noised_release(
-            total, encoding, secure_sampler, privacy="dp" if epsilon else "none", party=party,
-            epsilon=epsilon, cohort=cohort, round=round, anchor=anchor, renyi=renyi,
-        )  # fmt: skip
-
     if epsilon == math.inf:
         check_round(study, round := round or (2 if anchor else 1), anchor)
         check_exact(study, ledger, consent)
         total, intake = _read(encoding, data, anchor, None)
         warn([_EXACT])
         consent.check([*intake.all_warnings, *lacking(encoding, intake)])
-        return draft(total, round, None, None).model_copy(update={"absent": intake.absent})
+        return noised_release(
+            total, encoding, secure_sampler, privacy="none", party=party, epsilon=None,
+            cohort=cohort, round=round, anchor=anchor,
+        ).model_copy(update={"absent": intake.absent})  # fmt: skip
 
     if not (epsilon is None or isinstance(epsilon, Renyi)):
         epsilon = checked_epsilon(epsilon)
@@ -144,21 +141,36 @@ def release(
         encoding, data, read(ledger), party=party, cohort=cohort, round=round, epsilon=epsilon,
         anchor=anchor, correcting=replace,
     )  # fmt: skip
+    cost, prepare = cost_of(study, plan.request.epsilon), preparing(encoding, data, plan, anchor)
+    return charged(study, ledger, plan.request, cost, prepare, consent)
+
+
+def preparing(
+    encoding: Encoding, data: Table, plan: Spending, anchor: Anchor | None
+) -> Callable[[], Prepared]:
     request = plan.request
-    scale, cost = checked_scale(encoding, request.epsilon, anchor), cost_of(study, request.epsilon)
+    scale = checked_scale(encoding, request.epsilon, anchor)
 
     def prepare() -> Prepared:
         total, intake = _read(plan.encoding, data, anchor, request.epsilon)
         warn(plan.notices)
         return prepared(
             encoding, request, intake.noting(*plan.warnings),
-            lambda: draft(total, request.round, request.epsilon, plan.renyi),
+            lambda: drafted(total, encoding, plan, anchor),
             count_noise=encoding.count_noise(scale), allowance=plan.allowance,
             exact=noised_statistics(total, encoding, secure_sampler, None, anchor),
             recipe=digest(anchor.model_dump()) if anchor else "",
         )  # fmt: skip
 
-    return charged(study, ledger, request, cost, prepare, consent)
+    return prepare
+
+
+def drafted(total: ExactSum, encoding: Encoding, plan: Spending, anchor: Anchor | None) -> Release:
+    request = plan.request
+    return noised_release(
+        total, encoding, secure_sampler, privacy="dp", party=request.party, epsilon=request.epsilon,
+        cohort=request.cohort, round=request.round, anchor=anchor, renyi=plan.renyi,
+    )  # fmt: skip
 
 
 def _read(

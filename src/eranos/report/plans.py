@@ -118,7 +118,7 @@ def ethics_page(plan: Plan) -> Page:
             [figure(plan, "privacy", caption)],
             [_table(rows), *advised],
         ),
-        Section("What this does not cover", points=[_unit(study), *_LIMITS]),
+        Section("What this does not cover", points=[about_unit(study), *_LIMITS]),
     ]
     notice = (
         "These are mathematical limits, which hold for any data and any method of attack, but only "
@@ -260,7 +260,7 @@ def _attacker(study: Study, who: str, weakest: dict[str, Any]) -> list[str]:
     ]
 
 
-def _unit(study: Study) -> str:
+def about_unit(study: Study) -> str:
     if not study.privacy.unit:
         return (
             "The protection is for one record. A person with several records has less, unless the "

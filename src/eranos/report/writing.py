@@ -1,18 +1,20 @@
 """Write a result's pages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from eranos.errors import InputError
 from eranos.files import PathLike, write_bytes
 from eranos.games import Values
-from eranos.mediator.folder import SECRET, SUMMARY, party_folder
+from eranos.mediator.folder import SECRET, SUMMARY, claimed, party_folder
 from eranos.mediator.lineage import locked
 from eranos.mediator.settlement import Settlement
 from eranos.messages.pages import FILE_NAME as _REPORT, is_page
 from eranos.messages.reward import Reward
+from eranos.messages.signing import Key, Signature
 from eranos.messages.statement import Statement, Summary
+from eranos.network.signing import keep, sign
 from eranos.report.columns import columns_page
 from eranos.report.pages import Page
 from eranos.report.plans import ethics_page, plan_page
@@ -57,6 +59,19 @@ def write_report(
         for path, page in pages:
             write_bytes(path, page.html().encode())
     return root / _REPORT
+
+
+def save_with_pages(
+    settlement: Settlement, folder: Path, signatures: Iterable[Signature], key: Key | None = None
+) -> Settlement:
+    """With the parties' signatures on their releases, and the mediator's if it gives a `key`."""
+    with claimed(folder, settlement):
+        settlement = settlement.save(folder)
+        keep(folder, signatures)
+        if key:
+            sign(folder, key)
+        write_report(settlement, folder)
+    return settlement
 
 
 def write_party_page(statement: Statement, reward: Reward, folder: Path) -> None:

@@ -14,8 +14,9 @@ import numpy as np
 
 from eranos.arrays import Floats
 from eranos.display import plots
+from eranos.display.progress import meter
 from eranos.display.result import Result, TableRows, View, save_results, view_csv
-from eranos.display.text import cell, counted, meter
+from eranos.display.text import cell, counted
 from eranos.errors import InputError
 from eranos.files import PathLike, write_bytes
 from eranos.games.pairs import Interactions

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from eranos.arrays import Rng
-from eranos.display.text import meter
+from eranos.display.progress import meter
 from eranos.errors import InputError
 from eranos.games.evaluator import check_executor, check_portable
 

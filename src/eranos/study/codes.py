@@ -61,11 +61,16 @@ class NumberCode:
         """The two ends of the range, standardized."""
         return self.standardized(np.array([self.low, self.high]))
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The two ends of the range, in the column's own units."""
+        low, high = _TRANSFORMS[self.transform][1](np.array([self.low, self.high])).tolist()
+        return low, high
+
     def bounded(self, raw: Floats) -> tuple[Floats, Bools]:
         """The transformed values within the range, and which had to be clipped. NaN stays."""
-        forward, inverse = _TRANSFORMS[self.transform]
         # Clipping comes first, so that log(0) and log(-1) are the low end and not errors.
-        low, high = inverse(np.array([self.low, self.high]))
+        (forward, _), (low, high) = _TRANSFORMS[self.transform], self.limits
         outside = (raw < low) | (raw > high)
         with np.errstate(divide="ignore"):
             values = forward(np.clip(raw, low, high))

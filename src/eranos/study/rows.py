@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from eranos.arrays import Bools, Floats, Ints
+from eranos.display.progress import READING, tell
 from eranos.errors import InputError
 from eranos.privacy.fingerprint import hashed_array, hashed_ids
 from eranos.study.cells import CellReader, Cells, Code
@@ -165,11 +166,13 @@ class RowReader:
             yield replace(rows, y=np.where(counts, rows.y, np.nan)) if self._capped else rows
 
     def _chunks(self) -> Iterator[Chunk]:
-        step = _BLOCK_NUMBERS // self.encoding.size
+        step, done = _BLOCK_NUMBERS // self.encoding.size, 0
         for chunk in self.cells.numbers.chunks(as_text=self._by):
             for start in range(0, chunk.rows, step):
                 part = {name: cells.slice(start, step) for name, cells in chunk.cells.items()}
+                tell(READING, done + start)
                 yield Chunk(part, 0 if start else chunk.padded)
+            done += chunk.rows
 
     def _usable(self, rows: Rows) -> Bools:
         return np.asarray((rows.person != ABSENT) & ~(np.isnan(rows.y) & bool(self._target)))

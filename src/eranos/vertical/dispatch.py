@@ -9,7 +9,8 @@ import numpy as np
 from eranos import games, vertical
 from eranos.arguments import check_choice, whole
 from eranos.arrays import Rng
-from eranos.display.text import quoted, tracked
+from eranos.display.progress import tracked
+from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.games import Values
 from eranos.rawdata.design import Task

@@ -259,7 +259,7 @@ def test_every_kind_of_study(study):
 
 def test_a_proxy_without_targets_gives_the_features_alone():
     population, findings = Population.of(Encoding.of(wards()), patients(50).assign(died=None))
-    assert findings == ["Column 'died' is missing in every row."]
+    assert findings == ["Column 'died' is missing in every row that counts."]
     assert population.pool.shape == (3, 50)
     assert not population.coefficients.mean.any()
 

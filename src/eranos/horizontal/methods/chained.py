@@ -11,7 +11,7 @@ import numpy as np
 
 from eranos import games
 from eranos.arrays import Bools, Floats, Rng
-from eranos.display.text import meter
+from eranos.display.progress import meter
 from eranos.games import Values
 from eranos.games.semivalues import Valuation
 from eranos.horizontal.replay import Replay

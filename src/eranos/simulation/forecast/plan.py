@@ -37,7 +37,7 @@ _MOST_PARTIES, _MOST_COEFFICIENTS, _MOST_ROWS = 500, 200, 10**12
 # The rounds to make up by default, over all the collaborations.
 _ROUNDS = 40
 # How many of the collaborations publish a table of estimates.
-_TABLES = 9
+TABLES = 9
 
 
 def plan(
@@ -85,7 +85,7 @@ def plan(
     True
     """
     encoding = Encoding.of(checked_study(study))
-    counts = _checked_rows(study, rows)
+    counts = checked_rows(study, rows)
     epsilons = epsilon_by_party(epsilon, list(counts), study.privacy.delta)
     widths, prices = _checked_widths(encoding, width), _checked_prices(price, list(counts))
     left_out = _checked_lacks(study, lacks, list(counts))
@@ -100,7 +100,7 @@ def plan(
     scenario = Scenario(study, population, counts, stated, grid, prices is not None, entropy)
     measured = run_repeats(scenario.run, repeats, executor, label="Forecasting", progress=progress)
     trial = Trial.of(
-        encoding, population, counts, min(repeats, _TABLES), np.random.default_rng(entropy)
+        encoding, population, counts, min(repeats, TABLES), np.random.default_rng(entropy)
     )
     trial = replace(trial, left_out=left_out)
     curves = advice.curves(scenario, measured)
@@ -135,7 +135,7 @@ def plan(
     )
 
 
-def _checked_rows(study: Study, rows: Any) -> dict[str, int]:
+def checked_rows(study: Study, rows: Any) -> dict[str, int]:
     if study.model.module:
         raise InputError(
             "A plan does not forecast a module of your own. Try it on public or stand-in rows, in "

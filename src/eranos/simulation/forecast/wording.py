@@ -1,6 +1,7 @@
 """A plan's forecast of the table of estimates, as a table and in sentences."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from eranos.display.result import TableRows, View
@@ -27,16 +28,19 @@ def extremes(parties: TableRows) -> list[str]:
     return list(dict.fromkeys([ranked[0], ranked[-1]]))
 
 
+def shown_margin(measure: Measure, margin: float | None, sign: str | None = None) -> str:
+    if margin is None:
+        return "open"
+    sign = (_TIMES if measure.ratios else "±") if sign is None else sign
+    if measure.ratios and margin < 2:
+        return f"{sign}{1 + float(f'{margin - 1:.2g}'):.10g}"
+    return f"{sign}{float(f'{margin:.2g}'):.10g}"
+
+
 def estimates_view(rows: TableRows, measure: Measure, parties: TableRows) -> View:
     alone = {f"{name} alone": name for name in extremes(parties)}
 
-    def shown(margin: float | None, sign: str = _TIMES if measure.ratios else "±") -> str:
-        if margin is None:
-            return "open"
-        if measure.ratios and margin < 2:
-            return f"{sign}{1 + float(f'{margin - 1:.2g}'):.10g}"
-        return f"{sign}{float(f'{margin:.2g}'):.10g}"
-
+    shown = partial(shown_margin, measure)
     cells = [
         {
             "estimate": row["name"],

@@ -18,7 +18,7 @@ from torch import nn
 from eranos.arguments import whole
 from eranos.arrays import Bools, Floats, Ints, Rng
 from eranos.devices import seeded
-from eranos.display.text import meter
+from eranos.display.progress import meter
 from eranos.errors import InputError
 from eranos.games import Values
 from eranos.utilities.data.holdout import Metric, Scorer

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from eranos.arguments import whole
 from eranos.arrays import Bools, Floats, Rng
-from eranos.display.text import tracked
+from eranos.display.progress import tracked
 from eranos.errors import InputError
 from eranos.games import Values
 from eranos.games.semivalues import averaged

@@ -1,0 +1,161 @@
+"""A study's terms in plain words, and messages that name a page's fields in place of options."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from eranos.display.text import counted, listed
+from eranos.report.plans import about_unit
+from eranos.study.codes import NumberCode
+from eranos.study.columns import Feature, Target
+from eranos.study.kinds import kind_of
+from eranos.study.rewards import UTILITIES
+from eranos.study.terms import Study
+from eranos.tables.cells import Scalar, label
+
+_OWN = "under “Your names, codes and units”"
+_READING = "under “If the file is not read right”"
+_ON_A_PAGE = {
+    r"In a --mapping, under \[columns.*?\], put missing = \[(.*?)\], or for a measurement "
+    r"codes = \{ \"(.*?)\".*?\}\.": (
+        rf"If so, list it as missing {_OWN}. If it is a measurement, recode \2 = \2 there."
+    ),
+    r"put per_person = true under \[columns.*?\] in a --mapping, and if it is truly missing "
+    r"there, per_person = false": rf"say so {_OWN}, and likewise if it is truly missing",
+    r"In a --mapping, put totals = false .*? are not\.": f"Say which they are, {_OWN}.",
+    r"in a --mapping": _OWN,
+    r"If it is meant, add --yes \(yes=True in Python\)\.": "Review the release again.",
+    r"To get the stored release without its table, run `.*?`\.": "",
+    r"add --replace( \(replace=True in Python\))?": "choose “A correction”",
+    r"(?:a new )?--cohort": "a cohort of their own",
+    r"settle with --amended \(amended=True\)": "tick “Settle under the amended terms”",
+    r"--(encoding|decimal|delimiter|sheet|columns)\b": rf"“\1” {_READING}",
+    r"--(ledger|party|pot|epsilon)\b": r"the \1",
+    r" ?\([^()]* in Python\)| ?\(in Python, [^()]*\)": "",
+}
+_ESTIMATES = {
+    "number": "how much {0} changes with each of the other columns",
+    "binary": "odds ratios for {0}",
+    "class": "how the classes of {0} depend on the other columns",
+    "count": "rate ratios for the count {0}",
+    "survival": "hazard ratios for the time {0}",
+}
+
+
+def for_a_page(message: str) -> str:
+    """
+    >>> for_a_page("Add or rename the column, or give your name for it in a --mapping.")
+    'Add or rename the column, or give your name for it under “Your names, codes and units”.'
+    """
+    for pattern, words in _ON_A_PAGE.items():
+        message = re.sub(pattern, words, message)
+    return message
+
+
+def figure(number: float | None, digits: int = 3) -> str:
+    """
+    >>> figure(1234.5), figure(0.012345), figure(None)
+    ('1,230', '0.0123', '-')
+    """
+    return "-" if number is None else f"{float(f'{number:.{digits}g}'):z,.12g}"
+
+
+def moment(time: str) -> str:
+    """A ledger's time, in this computer's zone."""
+    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def terms(study: Study) -> Iterator[tuple[str, list[str]]]:
+    """Headings, each with its sentences."""
+    target, rewards = study.target, study.rewards
+    question = f"the overall {kind_of(study).name} of {target.column}"
+    if study.features or target.event:
+        question = _ESTIMATES[target.type].format(target.column)
+    asks = [f"It estimates {question}, across all the parties."]
+    if study.describe:
+        asks.append("It also describes everyone's patients together, as in a paper's Table 1.")
+    if study.model.complete_cases:
+        asks.append("A row with any cell missing is left out.")
+    yield "What the study asks", asks
+    files = "one file" if study.rounds == 1 else "one file in each of two rounds"
+    sent = [
+        f"No row leaves. You send the mediator {files}. It has totals over your rows, and random "
+        "noise is added to every total before the file is written.",
+        "You choose how much noise, by a number called epsilon. A smaller one is safer, and earns "
+        "less.",
+        about_unit(study),
+    ]
+    if study.privacy.allow_non_private:
+        sent.append("The study also accepts files without noise. These pages never make one.")
+    yield "What you send", sent
+    measure = UTILITIES[rewards.utility].description.format(given=rewards.given)
+    back = [
+        f"A share of the credit, and of any money. It measures {measure}.",
+        "A model that predicts for your own cases. The party that gives most gets the full model, "
+        + ("and so does everyone else." if rewards.rho == 0 else "and the others a weaker copy."),
+        "Every party also gets the table of estimates, which is the one to publish."
+        if rewards.publish
+        else "Only the mediator gets the table of estimates.",
+    ]
+    board = {
+        "{:.0%} of any money is split equally": rewards.equal_part,
+        "{:.0%} of any money is split by rows": rewards.rows_part,
+        "no share is below {:.0%}": rewards.share_floor,
+        "no share is above {:.0%}": rewards.share_cap,
+    }
+    if rules := [words.format(part) for words, part in board.items() if part]:
+        back.append(f"By the board's terms, {listed(rules)}.")
+    yield "What you get", back
+    seen = ["The mediator sees your file, and holds the full model."]
+    if study.rounds > 1:
+        seen.append("After the first round, every party is shown an interim model.")
+    if rewards.show_sites:
+        seen.append("The mediator may show your site's own estimates, by name.")
+    yield "Who sees what", seen
+
+
+def columns(study: Study) -> Iterator[tuple[str, str, str]]:
+    """Each column that a table needs, with its part and what it holds."""
+    target = study.target
+    yield target.column, "Outcome", _outcome(target)
+    if target.event:
+        yield target.event, "Status", _yes_and_no(target, "the event", "no event")
+    if target.entry:
+        yield target.entry, "Entry", "The time at which observation began"
+    if target.exposure:
+        yield target.exposure, "Exposure", f"Time at risk, up to {target.max_exposure:g}"
+    for name, feature in study.features.items():
+        yield name, "Optional" if feature.optional else "Needed", _holds(feature)
+    if unit := study.privacy.unit:
+        most = counted(study.privacy.max_rows, "row")
+        yield unit, "Person", f"An id, which never leaves. Up to {most} of each person count"
+
+
+def prediction(target: Target) -> str:
+    if target.event:
+        return f"the chance that {target.event} is not yet {_any(target.positive or ())} at a time"
+    if target.positive:
+        return f"the probability that {target.column} is {_any(target.positive)}"
+    return f"of {target.column}"
+
+
+def _outcome(target: Target) -> str:
+    if target.breaks:
+        return f"The time to the event or to the end of follow-up, up to {target.breaks[-1]:g}"
+    return _yes_and_no(target, "yes", "no") if target.positive else _holds(target)
+
+
+def _yes_and_no(target: Target, yes: str, no: str) -> str:
+    return f"{_any(target.positive or ())} for {yes}, and {_any(target.negative or ())} for {no}"
+
+
+def _holds(column: Feature | Target) -> str:
+    if column.levels:
+        return f"One of {_any(column.levels)}"
+    assert column.range
+    low, high = map(figure, NumberCode.of("", column).limits)
+    return f"A number from {low} to {high}"
+
+
+def _any(cells: tuple[Scalar, ...]) -> str:
+    return listed([f"“{label(cell)}”" for cell in cells], "or", limit=30)
