@@ -37,7 +37,7 @@ def run_app(folder: PathLike = "eranos-work", *, port: int = 0, browser: bool = 
     >>> run_app("eranos-work")  # doctest: +SKIP
     """
     token, jobs = secrets.token_urlsafe(24), Jobs()
-    with _working_in(Path(folder)):
+    with working_in(Path(folder)):
         try:
             server = create_server(
                 Guard(site(jobs), token), host=HOST, port=port, ident="eranos", threads=8,
@@ -61,7 +61,7 @@ def run_app(folder: PathLike = "eranos-work", *, port: int = 0, browser: bool = 
 
 
 @contextmanager
-def _working_in(folder: Path) -> Iterator[None]:
+def working_in(folder: Path) -> Iterator[None]:
     """Messages and commands then name files as someone in that folder would."""
     with ExitStack() as stack:
         with explained(folder, "work in"):
