@@ -57,6 +57,7 @@ nav:
       - README.md
       - docs/install.md
       - CHANGELOG.md
+      - docs/app.md
       - docs/party.md
       - docs/mediator.md
       - docs/estimates.md

@@ -43,10 +43,6 @@ NEEDING = {
         utilities.dvrl vertical.split_learning
     """,
     "transport": "utilities.fedbary utilities.wasserstein",
-    "server": """
-        network.Listener network.close_round network.fetch network.load_signed network.peer
-        network.send network.serve network.sign network.status network.train network.withdraw
-    """,
 }
 
 
@@ -83,10 +79,10 @@ def test_every_library_is_in_the_plain_install_or_in_an_extra():
     graph = grimp.build_graph("eranos", include_external_packages=True, cache_dir=None)
     imported = {name for name in graph.modules if not name.startswith("eranos")}
     plain = {re.match(r"[\w-]+", one)[0].replace("-", "_") for one in PROJECT["dependencies"]}
-    # pydantic and FastAPI bring the first two. peft is used only on a model that it made.
-    brought = {"pydantic_core", "starlette", "peft"}
-    assert imported - sys.stdlib_module_names - OPTIONAL - brought - plain == {"sklearn"}
-    assert "scikit_learn" in plain
+    # pydantic, FastAPI and Flask bring these. peft is used only on a model that it made.
+    brought = {"pydantic_core", "starlette", "markupsafe", "werkzeug", "peft"}
+    assert imported - sys.stdlib_module_names - OPTIONAL - brought - plain == {"nacl", "sklearn"}
+    assert {"pynacl", "scikit_learn"} <= plain
 
 
 @pytest.mark.slow
@@ -199,13 +195,3 @@ def test_a_node_blames_no_release_for_what_it_lacks(tmp_path, monkeypatch):
     node.settle()
     node.store.close()
     assert (tmp_path / "round-1/settlement.json").exists()
-
-
-def test_an_audit_goes_on_without_the_server_extra(settlement, tmp_path):
-    settlement.save(tmp_path)
-    network.sign(tmp_path, network.Key.generate())
-    assert eranos.audit_settlement(tmp_path)["signature"]["status"] == "held"
-    with hidden({"nacl"}):
-        audit = eranos.audit_settlement(tmp_path)
-    assert (audit.ok, audit["signature"]["status"]) == (True, "taken-on-trust")
-    assert "This needs the server extra" in audit["signature"]["detail"]

@@ -14,6 +14,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import httpx
 import pytest
 
 from plain import OPTIONAL
@@ -31,15 +32,15 @@ MAIN_JOB = [
     "predict round-1/parties/north data/size-7.csv --own-data data/size-6.csv -o predictions.csv",
     "audit round-1 --release north.json",
 ]
+_OURS = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+CLEAN = {name: value for name, value in os.environ.items() if name not in _OURS}
 thorough = pytest.mark.skipif(
     not os.environ.get("ERANOS_ALL_INSTALLS"), reason="make test-install runs it"
 )
 
 
 def run(*words, cwd, status=0):
-    ours = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
-    clean = {name: value for name, value in os.environ.items() if name not in ours}
-    done = subprocess.run(list(map(str, words)), cwd=cwd, env=clean, capture_output=True, text=True)
+    done = subprocess.run(list(map(str, words)), cwd=cwd, env=CLEAN, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done
 
@@ -88,6 +89,18 @@ def do_the_main_job(eranos, empty):
     return demo
 
 
+def open_the_app(eranos, empty):
+    words = [eranos, "app", "--no-browser"]
+    with subprocess.Popen(words, cwd=empty, env=CLEAN, stdout=subprocess.PIPE, text=True) as app:
+        try:
+            address = app.stdout.readline().split()[-1]
+            with httpx.Client(base_url=address, trust_env=False, follow_redirects=True) as client:
+                assert "Start the demo" in client.get("").text
+                assert client.get("static/app.js").is_success
+        finally:
+            app.kill()
+
+
 def follow_the_advice(eranos, demo, installer):
     """The command that an error gives must reach the environment that eranos is in."""
     line = "value-data --party a=data/size-6.csv --party b=data/size-7.csv --utility fedbary"
@@ -108,6 +121,7 @@ def test_a_plain_install_has_no_extra_and_does_the_main_job(source, home, tmp_pa
     print(f"A plain install takes {megabytes:.0f} MB.")
     assert 100 < megabytes < MOST_MEGABYTES
     follow_the_advice(eranos, do_the_main_job(eranos, tmp_path / "empty"), "-m pip install")
+    open_the_app(eranos, tmp_path / "empty")
 
 
 def test_the_git_url_installs_all_that_the_wheel_does(source, home, tmp_path):

@@ -42,13 +42,14 @@ for line in sys.argv[1:]:
 @pytest.mark.slow
 def test_a_collaboration_under_windows_rules(tmp_path):
     rents().save(tmp_path / "s.toml")
-    flats(800, 1).to_csv(tmp_path / "t.csv", index=False)
+    for n in range(len(NAMES)):
+        flats(800, n).to_csv(tmp_path / f"{n}.csv", index=False)
     lines = [
-        f"release s.toml t.csv --party {name} --epsilon 2 --ledger {n} --budget 2 -o r/{n}.json"
+        f"release s.toml {n}.csv --party {name} --epsilon 2 --ledger {n} --budget 2 -o r/{n}.json"
         for n, name in enumerate(NAMES)
     ]
     lines += [lines[0], "ledger 2", "keygen -o key", *["settle s.toml r --key key -o out"] * 2]
-    lines += ["audit out", "simulate s.toml t.csv --parties 2 --epsilon 1 --repeats 2 -o tried"]
+    lines += ["audit out", "simulate s.toml 1.csv --parties 2 --epsilon 1 --repeats 2 -o tried"]
     strict = ("-X", "utf8", "-X", "warn_default_encoding")
     done = subprocess.run(
         [sys.executable, *strict, "-c", LIKE_WINDOWS, *lines],

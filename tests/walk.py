@@ -26,7 +26,6 @@ STORED = Path(__file__).parent / "messages/format-1"
 _PARTY = "--party north --epsilon 1 --ledger people.ledger --budget 9 --yes"
 _CHARGE = "--epsilon 1 --ledger new.ledger --budget 9"
 _TRAINING = f"--party north {_CHARGE} --method dp-sgd"
-_NODE = "http://127.0.0.1:0 --key key"
 _COLUMNS = "value-columns labels.csv --id id --target died --party shop=shop.csv"
 _DATA = "value-data --party a=north.csv --party b=south.csv --target died"
 _SIMULATE = "north.csv --parties 2 --epsilon 2 --repeats 1 --seed 0"
@@ -84,16 +83,15 @@ COMMANDS = {
     f"{_DATA} --utility dvrl": "torch",
     f"{_DATA} --utility fedbary": "transport",
     "value-run run --validation validation.py -o new": "torch",
-    "keygen -o new.key": "server",
-    "sign study.toml --key key": "server",
+    "keygen -o new.key": None,
+    "sign north.json --key key": None,
     "serve study.toml --store new --key key --port 0": "server",
     "peer study.toml --store new --key key --port 0": "server",
-    f"status {_NODE}": "server",
-    f"close {_NODE}": "server",
-    f"fetch {_NODE} -o new": "server",
-    f"send north.json --to {_NODE}": "server",
-    f"withdraw north.json --to {_NODE}": "server",
-    f"train network.toml north.csv --to {_NODE} {_CHARGE} -o new": "server",
+    # These need a node, or run until they are stopped. The names' walk loads their functions.
+    **{
+        f"{name} --help": None for name in ("status", "close", "fetch", "send", "withdraw", "train")
+    },
+    "app --help": None,
 }
 
 

@@ -31,6 +31,8 @@ NO_METHODS = {
         "TableFile",
         "Values",
         "check",
+        "preview_release",
+        "run_app",
         "demo",
         "draft_study",
         "write_report",

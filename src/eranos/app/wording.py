@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from eranos.display.text import counted, listed
+from eranos.inference.families.table import family_of
 from eranos.report.plans import about_unit
 from eranos.study.codes import NumberCode
 from eranos.study.columns import Feature, Target
-from eranos.study.kinds import kind_of
+from eranos.study.encoding import Encoding
 from eranos.study.rewards import UTILITIES
 from eranos.study.terms import Study
 from eranos.tables.cells import Scalar, label
@@ -32,13 +33,6 @@ _ON_A_PAGE = {
     r"--(encoding|decimal|delimiter|sheet|columns)\b": rf"“\1” {_READING}",
     r"--(ledger|party|pot|epsilon)\b": r"the \1",
     r" ?\([^()]* in Python\)| ?\(in Python, [^()]*\)": "",
-}
-_ESTIMATES = {
-    "number": "how much {0} changes with each of the other columns",
-    "binary": "odds ratios for {0}",
-    "class": "how the classes of {0} depend on the other columns",
-    "count": "rate ratios for the count {0}",
-    "survival": "hazard ratios for the time {0}",
 }
 
 
@@ -68,10 +62,9 @@ def moment(time: str) -> str:
 def terms(study: Study) -> Iterator[tuple[str, list[str]]]:
     """Headings, each with its sentences."""
     target, rewards = study.target, study.rewards
-    question = f"the overall {kind_of(study).name} of {target.column}"
-    if study.features or target.event:
-        question = _ESTIMATES[target.type].format(target.column)
-    asks = [f"It estimates {question}, across all the parties."]
+    measure = family_of(Encoding.of(study)).measure
+    others = ", against each of the other columns" * bool(study.features)
+    asks = [f"It estimates the {measure.name} for {target.column}{others}, across all the parties."]
     if study.describe:
         asks.append("It also describes everyone's patients together, as in a paper's Table 1.")
     if study.model.complete_cases:
@@ -88,9 +81,9 @@ def terms(study: Study) -> Iterator[tuple[str, list[str]]]:
     if study.privacy.allow_non_private:
         sent.append("The study also accepts files without noise. These pages never make one.")
     yield "What you send", sent
-    measure = UTILITIES[rewards.utility].description.format(given=rewards.given)
+    valued = UTILITIES[rewards.utility].description.format(given=rewards.given)
     back = [
-        f"A share of the credit, and of any money. It measures {measure}.",
+        f"A share of the credit, and of any money. It measures {valued}.",
         "A model that predicts for your own cases. The party that gives most gets the full model, "
         + ("and so does everyone else." if rewards.rho == 0 else "and the others a weaker copy."),
         "Every party also gets the table of estimates, which is the one to publish."

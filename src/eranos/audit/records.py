@@ -7,12 +7,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
 from eranos.audit.findings import Finding, Miss, judged
-from eranos.errors import InputError, MissingExtraError
+from eranos.errors import InputError
 from eranos.files import PathLike
 from eranos.inference.cohorts import any_trained
 from eranos.mediator import folder
@@ -117,9 +116,6 @@ def mediators(study: Study, folders: Sequence[Path]) -> Iterator[Finding]:
         elif study.members:
             yield Finding(_NAME, "taken-on-trust", "The files are not signed.")
         return
-    if obstacle := _obstacle():
-        yield Finding(_NAME, "taken-on-trust", obstacle)
-        return
     found = [_read(folder / FILE_NAME, of_folder(folder)) for folder in folders]
     misses = [Miss(fault) for _, faults in found for fault in faults]
     yield judged(_NAME, misses, "The files are those that were signed.")
@@ -143,7 +139,7 @@ def members(study: Study, root: Path, releases: Sequence[Release]) -> Iterator[F
     name, misses, unsigned = "signed releases", list[Miss](), list[str]()
     for release in releases:
         identifier, party = release_id(release), release.party
-        if not filed(root, identifier).exists() or _obstacle():
+        if not filed(root, identifier).exists():
             unsigned.append(party)
             continue
         key, faults = _read(filed(root, identifier), of_release(identifier))
@@ -154,15 +150,6 @@ def members(study: Study, root: Path, releases: Sequence[Release]) -> Iterator[F
         yield Finding(name, "taken-on-trust", detail, witness=tuple(dict.fromkeys(unsigned)))
     else:
         yield judged(name, misses, "Each release is signed by its member in the study.")
-
-
-def _obstacle() -> str | None:
-    """Without the server extra, the rest of an audit can still go on."""
-    try:
-        import_module("nacl")
-    except MissingExtraError as error:
-        return str(error)
-    return None
 
 
 def _read(path: Path, files: Mapping[str, str]) -> tuple[str | None, list[str]]:

@@ -8,10 +8,12 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from nacl.exceptions import CryptoError
+from nacl.public import Box
+from nacl.signing import SigningKey, VerifyKey
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool
 
 from eranos.errors import InputError
@@ -61,12 +63,12 @@ class Key:
 
     @classmethod
     def generate(cls) -> Self:
-        return cls(_nacl("signing").SigningKey.generate())
+        return cls(SigningKey.generate())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         stored = KeyFile.load(path)
-        key = cls(_nacl("signing").SigningKey(bytes.fromhex(stored.secret)))
+        key = cls(SigningKey(bytes.fromhex(stored.secret)))
         if key.public != stored.public:
             raise InputError(f"The key in {path} is damaged. Restore it from a copy.")
         return key
@@ -102,10 +104,9 @@ def signed(key: Key, purpose: str, claim: object) -> str:
 
 
 def holds(public: str, purpose: str, claim: object, signature: str) -> bool:
-    checker, failure = _nacl("signing").VerifyKey, _nacl("exceptions").CryptoError
     try:
-        checker(bytes.fromhex(public)).verify(_message(purpose, claim), bytes.fromhex(signature))
-    except (failure, ValueError):
+        VerifyKey(bytes.fromhex(public)).verify(_message(purpose, claim), bytes.fromhex(signature))
+    except (CryptoError, ValueError):
         return False
     return True
 
@@ -247,7 +248,7 @@ class Manifest(Message):
 def unsealed(key: Key, sender: str, content: bytes) -> bytes:
     try:
         return bytes(_box(key, sender).decrypt(content))
-    except _nacl("exceptions").CryptoError:
+    except CryptoError:
         raise InputError(
             "The message is damaged, or sealed to another key. Check the study's mediator."
         ) from None
@@ -255,16 +256,12 @@ def unsealed(key: Key, sender: str, content: bytes) -> bytes:
 
 def _box(key: Key, other: str) -> Any:
     try:
-        public = _nacl("signing").VerifyKey(bytes.fromhex(other)).to_curve25519_public_key()
-    except _nacl("exceptions").CryptoError:
+        public = VerifyKey(bytes.fromhex(other)).to_curve25519_public_key()
+    except CryptoError:
         raise InputError(f"{other} is not a public key. Copy it from its owner again.") from None
-    return _nacl("public").Box(key._signer.to_curve25519_private_key(), public)
+    return Box(key._signer.to_curve25519_private_key(), public)
 
 
 def _message(purpose: str, claim: object) -> bytes:
     """The purpose keeps a signature on one kind of thing from passing as one on another."""
     return f"eranos 1 {purpose} {digest(claim)}".encode()
-
-
-def _nacl(part: str) -> Any:
-    return import_module(f"nacl.{part}")

@@ -18,9 +18,10 @@ from eranos.party.dp_sgd import Examples, Run, events_for, read_examples, round_
 from eranos.party.intake import Intake
 from eranos.privacy.accounting import DP_SGD, checked_epsilon, composed_epsilon
 from eranos.privacy.budget import Book, Charge, Request
-from eranos.privacy.gate import Consent, check_rounds
+from eranos.privacy.gate import Consent
 from eranos.privacy.ledger import Ledger, read
 from eranos.privacy.slips import Prepared
+from eranos.privacy.training_rounds import check_rounds
 from eranos.records import checked_name
 from eranos.study.encoding import Encoding
 from eranos.study.hashes import as_formerly

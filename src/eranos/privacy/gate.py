@@ -1,13 +1,13 @@
 """The one way by which a private release is made: check, read, check again, noise, and charge."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from eranos.errors import BudgetError, InputError, warn
+from eranos.errors import InputError, warn
 from eranos.privacy.budget import Charge, Cost, Request
 from eranos.privacy.ledger import Ledger, append, load, read, transaction, upgrade
-from eranos.privacy.slips import Prepared, judged, rewriting, weak
+from eranos.privacy.slips import Prepared, judged, rewriting
 
 _UNSEEN = "Its noise would hide a small change to the table since then, which needs --replace."
 
@@ -88,26 +88,3 @@ def release_once(
         content = finish(book.next_sequence(request), request.revision)
         append(database, Charge(request, cost, study, time, content, rows.keyed(book)))
     return content
-
-
-def check_rounds(
-    ledger: Ledger,
-    rounds: Sequence[tuple[Request, Cost]],
-    rows: Prepared,
-    consent: Consent,
-    former: str,
-) -> None:
-    """Raise now if any of several releases of these rows would stop later."""
-    book = read(ledger).renamed(former, rounds[0][0])
-    first = judged(ledger, book, *rounds[0], rows, correcting=consent.replace)
-    placed = [(replace(one, revision=first.request.revision), cost) for one, cost in rounds]
-    costs = [cost for request, cost in placed if not book.find(request)]
-    cohort, doubts = first.request.cohort, first.doubts
-    if costs and (after := book.spent(cohort, *costs)) > book.budget:
-        raise BudgetError(
-            f"All the rounds would take {first.request.party!r} to epsilon {after:.4g}, past its "
-            f"budget of {book.budget:g}. Nothing was charged. Choose a smaller epsilon."
-        )
-    consent.check(rows.warnings, doubts or list(weak(book, cohort, costs)))
-    if len(costs) < len(rounds):
-        warn(["Rounds that were made before are reused from the ledger, at no charge."])
