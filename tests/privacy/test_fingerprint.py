@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from eranos.party.intake import selected_rows
+from eranos.party.training_rows import selected_rows
 from eranos.privacy import fingerprint
 from eranos.privacy.fingerprint import Fingerprint, Overlap, RowSample, hashed_array, hashed_ids
 from eranos.study.encoding import Encoding

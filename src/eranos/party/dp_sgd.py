@@ -24,8 +24,9 @@ from eranos.party.clipping import Clipper, Tallier
 from eranos.party.datasets import inputs_and_table
 from eranos.party.descent import Descent
 from eranos.party.frames import as_table
-from eranos.party.intake import Intake, selected_rows
+from eranos.party.intake import Intake
 from eranos.party.statistics import labeled
+from eranos.party.training_rows import selected_rows
 from eranos.privacy.accounting import DP_SGD, Event, composed_epsilon
 from eranos.privacy.budget import Cost, Request
 from eranos.privacy.dp_sgd import Entropy, divisor_for, poisson, sampler_of, training_events

@@ -14,7 +14,7 @@ from eranos.party.outcomes import Outcomes
 from eranos.privacy.fingerprint import Fingerprint, hashed_array
 from eranos.study.cell_warnings import cell_warnings, scale_warnings
 from eranos.study.encoding import Encoding
-from eranos.study.rows import Block, RowReader, Rows, gathered
+from eranos.study.rows import Block, RowReader, Rows
 from eranos.tables.source import Table, TableFile
 
 
@@ -92,12 +92,3 @@ class Reading:
         for _ in self:
             pass
         return self.intake()
-
-
-def selected_rows(
-    encoding: Encoding, data: Table, *, people: bool = True, inputs: Any = None
-) -> tuple[Rows, Intake]:
-    """The rows that count, all at once. `group` is each one's position."""
-    reading = Reading(encoding, data, people=people, inputs=inputs)
-    rows = gathered(reading.reader, encoding.size)
-    return replace(rows, group=np.arange(len(rows))).labeled(), reading.intake()

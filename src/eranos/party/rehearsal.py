@@ -18,7 +18,7 @@ from eranos.inference.gradients import per_row
 from eranos.inference.inputs import finite_rows, tensors_of
 from eranos.inference.network import Network, network_for
 from eranos.party.dp_sgd import Examples, clipper_for, events_for, tabulated
-from eranos.party.intake import selected_rows
+from eranos.party.training_rows import selected_rows
 from eranos.privacy.accounting import Event
 from eranos.privacy.isolation import generators_of, reseeded
 from eranos.privacy.tensor_noise import noised

@@ -30,7 +30,8 @@ from eranos.messages.base import FORMAT
 from eranos.messages.reward import Reward, checked_reward
 from eranos.messages.statement import Validation
 from eranos.party.frames import as_table
-from eranos.party.intake import Intake, selected_rows
+from eranos.party.intake import Intake
+from eranos.party.training_rows import selected_rows
 from eranos.study.cell_warnings import cell_warnings
 from eranos.study.encoding import Encoding
 from eranos.study.kinds import kind_of
