@@ -1,7 +1,7 @@
 """A study's terms in plain words, and messages that name a page's fields in place of options."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from eranos.display.text import counted, listed
@@ -16,34 +16,75 @@ from eranos.tables.cells import Scalar, label
 
 _OWN = "under “Your names, codes and units”"
 _READING = "under “If the file is not read right”"
-_ON_A_PAGE = {
-    r"In a --mapping, under \[columns.*?\], put missing = \[(.*?)\], or for a measurement "
-    r"codes = \{ \"(.*?)\".*?\}\.": (
-        rf"If so, list it as missing {_OWN}. If it is a measurement, recode \2 = \2 there."
+_DIALECT = "--(encoding|decimal|delimiter|sheet|columns)"
+_LEDGER = r"(?:\S*[/\\])?ledgers[/\\]([^/\\]+?)\.ledger"
+# In this order, so that a whole remedy is put in a page's words before any single option is.
+_ON_A_PAGE: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"party[/\\][^/\\\s]+[/\\](?:[^/\\\s]+[/\\]){0,2}(?:data|new)[/\\]": "",
+    r"\S*\.eranos-app[/\\]scratch[/\\]\w+[/\\]received[/\\]?": "The folder's ",
+    r"ledger already, .*?ledgers[/\\]": "ledger already, ledgers/",
+    _LEDGER: r"“\1”",
+    r"(?<=\bat )\d{4}-\d\d-\d\dT[\d:]+\+00:00": lambda found: moment(found[0]),
+    r"(?:In a --mapping, under \[columns.*?\]|For that column in the mapping), put missing = "
+    r"\[(.*?)\], or for a measurement codes = \{ \"(.*?)\".*?\}\.": (
+        rf"If it is missing, put it among the column's “Codes for missing” {_OWN}. If it is a "
+        r"measurement, put \2 = \2 in “Recode” there."
     ),
     r"put per_person = true under \[columns.*?\] in a --mapping, and if it is truly missing "
     r"there, per_person = false": rf"say so {_OWN}, and likewise if it is truly missing",
+    r"is per_person in the mapping": "is said to hold for all of a person's rows",
     r"In a --mapping, put totals = false .*? are not\.": f"Say which they are, {_OWN}.",
-    r"in a --mapping": _OWN,
+    r', as decimal = "\." or ","': "",
+    r"Add or rename the column, (give your name for it in a --mapping), or correct the name that "
+    r"was asked for\.": f"Choose your own column for each, {_OWN}.",
+    r"with codes in a --mapping|in a --mapping": _OWN,
+    r"Set unit = ('.*?') and max_rows under \[privacy\]": (
+        r"Ask the mediator to protect people by \1"
+    ),
+    r"a study with a unit under \[privacy\]": "a study that protects each person by an id",
+    r"Give the study the same \[privacy\] terms": "Ask the mediator for the ledger's terms",
     r"If it is meant, add --yes \(yes=True in Python\)\.": "Review the release again.",
-    r"To get the stored release without its table, run `.*?`\.": "",
+    r" ?To get the stored release without its table, run `.*?`\.": "",
+    r" If only the table of estimates is wanted, `eranos add-columns`.*?alone\.": "",
+    r" `eranos show` gives those\.": "",
+    r"`eranos keygen` prints": "a party sees under “Release”",
+    r"Give the file that `eranos keygen` wrote": "Choose your key's file, whose name ends in .key",
+    r"If these are other people, give them a new --cohort\. If it corrects .*?is charged\.": (
+        "Choose that table again under “Your table”. If this one corrects it, or is of other "
+        "people, say so under “Privacy”."
+    ),
+    r"Give the corrected table, or leave --replace out": (
+        "First choose the corrected file under “Your table”"
+    ),
     r"add --replace( \(replace=True in Python\))?": "choose “A correction”",
-    r"(?:a new )?--cohort": "a cohort of their own",
+    r"Give --cohort (.*?)\.$": r"They are the cohort \1. Choose another table for other people.",
+    r"Give that name to --party": "Open the study under that name",
+    r"Give that one to --ledger": "Choose that one under “Who pays”",
+    r"a new --cohort": "a cohort of their own",
+    r"any --ca\b": "any certificate",
     r"settle with --amended \(amended=True\)": "tick “Settle under the amended terms”",
-    r"--(encoding|decimal|delimiter|sheet|columns)\b": rf"“\1” {_READING}",
-    r"--(ledger|party|pot|epsilon)\b": r"the \1",
+    r"with --decimal \. or --decimal ,": "with --decimal",
+    r"as in --encoding cp1252": "such as cp1252, with --encoding",
+    rf"{_DIALECT}\b(.*)": lambda found: _fields(found[0]),
+    r"--(ledger|party|cohort|pot|epsilon|study)\b": r"the \1",
     r" ?\([^()]* in Python\)| ?\(in Python, [^()]*\)": "",
 }
 
 
 def for_a_page(message: str) -> str:
     """
-    >>> for_a_page("Add or rename the column, or give your name for it in a --mapping.")
-    'Add or rename the column, or give your name for it under “Your names, codes and units”.'
+    >>> for_a_page("Name one with --sheet, or give --delimiter.")
+    'Name one with “Sheet” under “If the file is not read right”, or give “Delimiter”.'
     """
     for pattern, words in _ON_A_PAGE.items():
         message = re.sub(pattern, words, message)
     return message
+
+
+def _fields(text: str) -> str:
+    """Only the first of the options is told with its place."""
+    placed = re.sub(_DIALECT, rf"\g<0> {_READING}", text, count=1)
+    return re.sub(_DIALECT, lambda found: f"“{found[1].title()}”", placed)
 
 
 def figure(number: float | None, digits: int = 3) -> str:
@@ -129,7 +170,9 @@ def prediction(target: Target) -> str:
         return f"the chance that {target.event} is not yet {_any(target.positive or ())} at a time"
     if target.positive:
         return f"the probability that {target.column} is {_any(target.positive)}"
-    return f"of {target.column}"
+    if target.levels:
+        return f"the likeliest class of {target.column}, and its probability"
+    return f"the value of {target.column} that is to be expected"
 
 
 def _outcome(target: Target) -> str:

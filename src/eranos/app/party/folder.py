@@ -1,6 +1,7 @@
 """A party's folder. What it has released is read from its ledger, which is the only record."""
 
 import hashlib
+import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 from eranos.app.folders import Folder, file_name, table_file, table_flags
 from eranos.app.pages import Step, numbered
 from eranos.errors import InputError
-from eranos.files import read_bytes, write_bytes
+from eranos.files import explained, read_bytes, write_bytes
+from eranos.messages.base import folder_name
 from eranos.messages.release import FILE_NAME as INTERIM, Release
 from eranos.messages.statement import FILE_NAME as STATEMENT
 from eranos.privacy.budget import Charge
@@ -17,6 +19,7 @@ from eranos.privacy.ledger import Ledger, read
 from eranos.tables.source import TableFile
 
 LEDGER = ".ledger"
+_COPIES = "for-round-2"
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Party(Folder):
         """Changes with anything that changes how the table is read, by hand too."""
         path = self.file_in("data")
         file = path and (path.name, path.stat().st_size, path.stat().st_mtime_ns)
-        texts = [read_bytes(one) for one in (self.study_file, self.mapping) if one]
+        texts = [self.study.encoding_hash, self.mapping and read_bytes(self.mapping)]
         return hashlib.sha256(repr((file, texts, self.notes.get("dialect"))).encode()).hexdigest()
 
     @property
@@ -138,10 +141,44 @@ class Party(Folder):
         """A cohort that the mediator's interim model awaits a second release of."""
         if not (self.verified and (self.verified / INTERIM).exists() and self.verification):
             return None
-        releases = [one.release for one in self.made if one.current]
-        refined = {one.cohort for one in releases if one.anchor}
-        settled = (one.release for one in self.made[: self.verification["releases"]] if one.current)
-        return next((one.cohort for one in settled if one.cohort not in refined), None)
+        settled = self.made[: self.verification["releases"]]
+        return next(
+            (c for c, one in self.unrefined.items() if any(one is s for s in settled)), None
+        )
+
+    @property
+    def unrefined(self) -> dict[str, Made]:
+        """By cohort, the first releases whose second is yet to be made."""
+        latest = {one.release.cohort: one for one in self.made if one.current}
+        awaited = {cohort: one for cohort, one in latest.items() if not one.release.anchor}
+        return awaited if awaited and self.study.rounds > 1 else {}
+
+    def copy_for(self, release: str) -> "Party":
+        """The table and the mapping as a first release read them, which its second must too."""
+        return Party(f"{self.slug}/{_COPIES}/{release}")
+
+    def copy_table(self) -> None:
+        """For the next release, before its charge, so that a crash cannot come between them."""
+        copy, file = self.copy_for(f"release-{len(self.made) + 1}"), Path(self.table.path)
+        shutil.rmtree(copy.path, ignore_errors=True)
+        with explained(copy.path, "write to"):
+            (copy.path / "data").mkdir(parents=True)
+            shutil.copy(file, copy.path / "data")
+            if self.mapping:
+                shutil.copy(self.mapping, copy.mapping_file)
+        copy.note(dialect=self.notes.get("dialect"))
+
+    def drop_copies(self) -> None:
+        """Those that no second release will read. The ledger is read afresh."""
+        needed = {one.path.stem for one in Party(self.slug).unrefined.values()}
+        for path in (self.path / _COPIES).glob("release-*"):
+            if path.name not in needed:
+                shutil.rmtree(path, ignore_errors=True)
+
+    @property
+    def has_new_table(self) -> bool:
+        """Whether the table, or how it is read, has changed since these pages last released it."""
+        return bool(self.notes.get("released", self.stamp) != self.stamp)
 
     def _of_this_table(self, key: str) -> dict[str, Any] | None:
         found = self.notes.get(key)
@@ -155,3 +192,8 @@ class Party(Folder):
     @cached_property
     def _hashes(self) -> frozenset[str]:
         return self.study.encoding_hashes
+
+
+def key_file(name: str) -> Path:
+    """One for each name, since a study lists its members' keys before anyone opens it."""
+    return Path("keys", f"{folder_name(name)}.key")

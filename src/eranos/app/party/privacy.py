@@ -1,5 +1,7 @@
 """Choose epsilon, and see what it means for a patient, for the budget, and for the results."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
 from pathlib import Path
@@ -23,6 +25,7 @@ from eranos.simulation.forecast import choice
 from eranos.simulation.forecast.wording import shown_margin
 from eranos.simulation.releases import per_round
 from eranos.study.encoding import Encoding
+from eranos.study.terms import Study
 
 pages = blueprint("privacy", Party)
 STOPS = (0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
@@ -75,11 +78,7 @@ def privacy(folder: Party) -> str:
     chosen = Form(
         typed, errors={**kept(folder, "review").errors, **kept(folder, "forecast").errors}
     )
-    books = {path: Ledger(path) for path in folder.ledgers}
-    ledgers = [
-        (path.name, f"{path.stem}: spent {book.spent:.3g} of {book.budget:g}")
-        for path, book in books.items()
-    ]
+    ledgers = [(path.name, _described(path)) for path in folder.ledgers]
     found, words = _outlook(folder, chosen), list[object]()
     if forecast := found.get("forecast"):
         words = ["eranos", "plan", folder.study_file, "--epsilon", f"{forecast['others']:g}"]
@@ -147,15 +146,24 @@ def _likely_sizes(folder: Party) -> list[int]:
     return [max(int(float(f"{own:.1g}")), 1)] * max(len(folder.study.members) - 1, 2)
 
 
+def _described(path: Path) -> str:
+    book = read(Ledger(path))
+    spent = ", ".join(f"{one} has spent {book.spent(one):.3g}" for one in book.cohorts)
+    return f"{path.stem}: {spent or 'nothing is spent'} of {book.budget:g}"
+
+
 def _defaults(folder: Party) -> dict[str, str]:
-    """A ledger that has paid for this party is the default, so that no budget is minted."""
+    """The latest ledger and cohort, of this name if it has any, so that no budget is minted."""
     books = {path.name: read(Ledger(path)).charges for path in folder.ledgers}
-    known = (
-        n for n, charges in books.items() if any(c.request.party == folder.name for c in charges)
-    )
+    paid = [
+        (charge.request.party == folder.name, charge.time, name, charge.request.cohort)
+        for name, charges in books.items()
+        for charge in charges
+    ]
+    ledger, cohort = max(paid)[2:] if paid else (next(iter(books), ""), DEFAULT_COHORT)
     return {
-        "epsilon": _EPSILON, "budget": _BUDGET, "ledger": next(known, ""),
-        "new_ledger": folder.name, "cohort": "" if folder.made else DEFAULT_COHORT,
+        "epsilon": _EPSILON, "budget": _BUDGET, "ledger": ledger,
+        "new_ledger": folder.name, "cohort": "" if folder.made else cohort,
         "kind": "correction" if folder.made else "people",
         "corrected": folder.made[-1].release.cohort if folder.made else "",
         "others": "; ".join(map(str, _likely_sizes(folder))),
@@ -181,7 +189,8 @@ def _ledger_name(form: Form) -> str:
 def _outlook(folder: Party, form: Form) -> dict[str, Any]:
     try:
         # A cohort that is yet to be named has the whole budget.
-        chosen = Choice.of(folder, Form({**form.typed, "cohort": form.text("cohort") or "?"}))
+        unnamed = {"cohort": "?"} if folder.made and not form.text("cohort") else {}
+        chosen = Choice.of(folder, Form({**form.typed, **unnamed}))
     except InputError as error:
         return {"problem": str(error)}
     mu = separation(chosen.total, folder.study.privacy.delta)
@@ -199,13 +208,34 @@ def _outlook(folder: Party, form: Form) -> dict[str, Any]:
     return found
 
 
+def in_total(study: Study, each: float, rounding: str = ROUND_FLOOR) -> float:
+    """The epsilon over all the study's rounds, from that of one."""
+    if each and study.rounds > 1:
+        delta = study.privacy.delta
+        each = composed_epsilon([Event(noise_multiplier(each, delta))] * study.rounds, delta)
+    return float(Context(prec=3, rounding=rounding).create_decimal(repr(each)))
+
+
+def _promised(folder: Party, chosen: Choice) -> Iterator[tuple[str, Event]]:
+    """The second rounds that these people still owe to other studies."""
+    for other in Party.all():
+        with suppress(InputError):
+            book = other != folder and other.ledger
+            shared = book and book.path.resolve() == chosen.ledger.resolve()
+            if shared and (first := other.unrefined.get(chosen.cohort)):
+                yield other.title, first.charge.cost.event
+
+
 def spending(folder: Party, chosen: Choice) -> dict[str, Any]:
     """The cohort's composed epsilon before and after all the study's rounds, and what is left."""
     book, delta = read(chosen.opened()), folder.study.privacy.delta
-    events = [cost.event for cost in book.costs(chosen.cohort)]
-    events += [Event(noise_multiplier(chosen.each, delta))] * folder.study.rounds
-    after = composed_epsilon(events, delta)
+    earlier, rounds = [cost.event for cost in book.costs(chosen.cohort)], folder.study.rounds
+    events = earlier + [Event(noise_multiplier(chosen.each, delta))] * rounds
+    after, promised = composed_epsilon(events, delta), list(_promised(folder, chosen))
+    with_promised = composed_epsilon([*events, *(event for _, event in promised)], delta)
     return {
+        "most": in_total(folder.study, remaining_epsilon(earlier, book.budget, delta, rounds)),
+        "starved": [title for title, _ in promised if round(with_promised, 6) > book.budget],
         "budget": book.budget, "before": book.spent(chosen.cohort), "after": after,
         "over": round(after, 6) > book.budget,
         "left": remaining_epsilon(events, book.budget, delta),

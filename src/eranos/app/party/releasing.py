@@ -1,8 +1,11 @@
 """Review a release, confirm it once, and save it or send it to the mediator's service."""
 
 import json
+import re
 import secrets
 import warnings
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +15,21 @@ from werkzeug.wrappers import Response
 import eranos
 from eranos.app.forms import Done, FieldErrors, Form, submit
 from eranos.app.pages import blueprint, download, page
-from eranos.app.party.folder import Made, Party
-from eranos.app.party.privacy import Choice, spending
+from eranos.app.party.folder import Made, Party, key_file
+from eranos.app.party.privacy import Choice, in_total, spending
+from eranos.display.lookalikes import alike
+from eranos.display.text import quoted
 from eranos.errors import EranosWarning, InputError
 from eranos.files import read_bytes, write_bytes
-from eranos.messages.base import folder_name
 from eranos.messages.release import FILE_NAME as INTERIM
 from eranos.messages.signing import Key
+from eranos.party.charging import cost_of
 from eranos.privacy.ledger import read
+from eranos.privacy.slips import weak
+from eranos.study.terms import Study
 
 pages = blueprint("releasing", Party)
+_CERTIFICATE = "certificate.pem"
 _OUTDATED = "That review is over, so nothing more was charged. This is how things stand now."
 
 
@@ -30,10 +38,10 @@ def review(folder: Party) -> Response:
     def work(form: Form) -> Done:
         chosen = Choice.of(folder, form)
         if (after := spending(folder, chosen))["over"]:
-            text = f"That would bring these people to {after['after']:.3g}, past their budget"
-            raise FieldErrors({"epsilon": f"{text} of {after['budget']:g}. Choose less."})
+            raise FieldErrors({"epsilon": _too_much(chosen, after)})
         asked = {"ledger": str(chosen.ledger), "budget": chosen.budget, "cohort": chosen.cohort}
-        return _reviewed(folder, asked | {"epsilon": chosen.each, "replace": chosen.replace})
+        asked |= {"epsilon": chosen.each, "replace": chosen.replace}
+        return _reviewed(folder, asked, list(_doubts(folder, chosen, after)), after["after"])
 
     return submit(folder, "privacy", "Preparing the review", work, rows=_rows(folder))
 
@@ -45,6 +53,7 @@ def review_second(folder: Party) -> Response:
             return Done("No second release is awaited now.", "release")
         ledger = folder.ledgers_folder / folder.ledger.path.name
         asked = {"ledger": str(ledger), "cohort": folder.to_refine}
+        asked["copy"] = folder.unrefined[folder.to_refine].path.stem
         return _reviewed(folder, asked | {"interim": str(folder.verified / INTERIM)})
 
     return submit(folder, "release", "Preparing the review", work, rows=_rows(folder))
@@ -54,9 +63,10 @@ def review_second(folder: Party) -> Response:
 def release(folder: Party) -> str:
     pending = _pending(folder)
     return page(
-        folder, "release", review=pending, key=_key(folder), key_file=key_file(folder),
+        folder, "release", review=pending, key=_key(folder), key_file=key_file(folder.name),
         contents=pending and json.dumps(pending["contents"], indent=2).splitlines(),
         words=pending and _command(folder, pending), sent=folder.notes.get("sent", {}),
+        certificate=_certificate(folder),
     )  # fmt: skip
 
 
@@ -69,13 +79,21 @@ def confirm(folder: Party) -> Response:
         meant = [f"meant-{pending['id']}-{at}" for at in range(len(pending["doubts"]))]
         if unmet := [name for name in meant if not form.ticked(name)]:
             raise FieldErrors(dict.fromkeys(unmet, "Mend this first, or tick that it is meant."))
-        # The review has shown them all.
-        with warnings.catch_warnings(action="ignore", category=EranosWarning):
-            eranos.release(
-                folder.study, folder.table, **_keywords(folder, pending["asked"]),
-                yes=bool(pending["doubts"]),
-            )  # fmt: skip
+        asked = pending["asked"]
+        if "interim" not in asked and folder.study.rounds > 1:
+            folder.copy_table()
+        try:
+            # The review has shown them all.
+            with warnings.catch_warnings(action="ignore", category=EranosWarning):
+                eranos.release(
+                    folder.study, _source(folder, asked).table, **_keywords(folder, asked),
+                    yes=bool(pending["doubts"]),
+                )  # fmt: skip
+        finally:
+            folder.drop_copies()
         folder.note(review=None, **{"typed review": None})
+        if "interim" not in asked:
+            folder.note(released=folder.stamp)
         return Done("The release is made, and charged. It has not left this computer.", forget=True)
 
     return submit(folder, "release", "Making the release", work, rows=_rows(folder))
@@ -105,9 +123,17 @@ def save_signature(folder: Party, number: int) -> Response:
 @pages.post("/key")
 def set_key(folder: Party) -> Response:
     def work(form: Form) -> Done:
-        if not _key(folder):
-            given = form.files.get("key")
-            (Key.load(given[0]) if given else Key.generate()).save(key_file(folder))
+        path, given = key_file(folder.name), form.files.get("key")
+        if not given and path.exists():
+            raise FieldErrors({"key": "You have a key. To use another, choose its file."})
+        try:
+            key = Key.load(given[0]) if given else Key.generate()
+        except InputError as error:
+            raise FieldErrors({"key": str(error)}) from None
+        if path.exists():
+            # Another study may list it.
+            path.rename(path.with_suffix(f".earlier-{secrets.token_hex(4)}.key"))
+        key.save(path)
         return Done()
 
     return submit(folder, "release", "Keeping your key", work)
@@ -131,20 +157,66 @@ def service(folder: Party, form: Form) -> tuple[str, Key, Path | None]:
     url = form.text("url", needed="Give the address that the mediator told you.")
     if not (key := _key(folder)):
         raise InputError("The service knows you by a key. Make or open yours under “Release”.")
-    certificate = folder.path / "certificate.pem"
     for path in form.files.get("certificate", ()):
-        write_bytes(certificate, read_bytes(path))
+        write_bytes(folder.path / _CERTIFICATE, read_bytes(path))
     folder.note(url=url)
-    return url, key, certificate if certificate.exists() else None
+    return url, key, _certificate(folder)
 
 
-def key_file(folder: Party) -> Path:
-    """One for each name, since a study lists its members' keys before anyone opens it."""
-    return Path("keys", f"{folder_name(folder.name)}.key")
+def _certificate(folder: Party) -> Path | None:
+    return path if (path := folder.path / _CERTIFICATE).exists() else None
 
 
 def _key(folder: Party) -> Key | None:
-    return Key.load(key_file(folder)) if key_file(folder).exists() else None
+    return Key.load(path) if (path := key_file(folder.name)).exists() else None
+
+
+def _too_much(chosen: Choice, after: dict[str, Any]) -> str:
+    budget = f"budget of {after['budget']:g}"
+    if chosen.budget:
+        return f"That is past the new ledger's {budget}. Choose less, or give it a larger budget."
+    if not after["most"]:
+        return f"These people's {budget} is spent. Nothing more about them can be released."
+    return (
+        f"That would bring these people to {after['after']:.3g}, past their {budget}. Choose "
+        f"{after['most']:g} or less."
+    )
+
+
+def _doubts(folder: Party, chosen: Choice, after: dict[str, Any]) -> Iterator[str]:
+    """What the gate cannot see, since it judges one release, and ledgers of one name."""
+    book, cost = read(chosen.opened()), cost_of(folder.study, chosen.each)
+    if not any(weak(book, chosen.cohort, [cost])):
+        yield from weak(book, chosen.cohort, [cost] * folder.study.rounds)
+    if after["starved"]:
+        yield (
+            f"This would leave too little of these people's budget for the second round of "
+            f"{quoted(after['starved'])}. Make that release first, or choose a smaller epsilon."
+        )
+    charges = (one for path in folder.ledgers for one in read(eranos.Ledger(path)).charges)
+    others = {one.request.party for one in charges if not alike(one.request.party, folder.name)}
+    if others and not book.charges:
+        yield (
+            f"This starts a new budget, and you have released under the name "
+            f"{quoted(sorted(others))} before. If any of these people were in those tables, "
+            "choose their ledger under “Who pays”: a second would forget what they have spent."
+        )
+
+
+def _over_all_rounds(study: Study, doubt: str) -> str:
+    """The gate advises an epsilon for one round, and the page's field takes their total."""
+
+    def total(found: re.Match[str]) -> str:
+        both = in_total(study, float(found[1]), ROUND_CEILING)
+        return f"{found[0]} in each round, which is {both:g} over both"
+
+    return re.sub(r"an epsilon of (\d+(?:\.\d+)?)", total, doubt) if study.rounds > 1 else doubt
+
+
+def _source(folder: Party, asked: dict[str, Any]) -> Party:
+    """The folder whose table is read. A release from the command line left no copy."""
+    copy = folder.copy_for(asked["copy"]) if "copy" in asked else folder
+    return copy if copy.file_in("data") else folder
 
 
 def _made(folder: Party, number: int) -> Made | None:
@@ -157,25 +229,28 @@ def _rows(folder: Party) -> int:
 
 def _keywords(folder: Party, asked: dict[str, Any]) -> dict[str, Any]:
     ledger = eranos.Ledger(asked["ledger"], budget=asked.get("budget"), defer=True)
-    others = {key: one for key, one in asked.items() if key != "budget"}
+    others = {key: one for key, one in asked.items() if key not in ("budget", "copy")}
     return others | {"party": folder.name, "ledger": ledger}
 
 
 def _state(folder: Party) -> list[object]:
     """What a review rests on. Any ledger's new charge may raise a doubt that it did not show."""
     charges = [len(read(eranos.Ledger(path)).charges) for path in folder.ledgers]
-    return [folder.stamp, charges, str(folder.verified)]
+    return [folder.stamp, folder.study.terms_hash, charges, str(folder.verified)]
 
 
-def _reviewed(folder: Party, asked: dict[str, Any]) -> Done:
+def _reviewed(
+    folder: Party, asked: dict[str, Any], more: Sequence[str] = (), in_all: float | None = None
+) -> Done:
+    """With `more` doubts, and what the cohort will have spent `in_all` after the last round."""
     folder.note(review=None)
-    state = _state(folder)
-    found = eranos.preview_release(folder.study, folder.table, **_keywords(folder, asked))
+    state, table = _state(folder), _source(folder, asked).table
+    found = eranos.preview_release(folder.study, table, **_keywords(folder, asked))
     if found.repeat:
         return Done("This release was made before. Nothing more is charged.", "release")
-    folder.note(
-        review=found.to_dict() | {"asked": asked, "state": state, "id": secrets.token_hex(8)}
-    )
+    doubts = [*(_over_all_rounds(folder.study, one) for one in found.doubts), *more]
+    shown = found.to_dict() | {"doubts": doubts, "in_all": in_all, "file": Path(table.path).name}
+    folder.note(review=shown | {"asked": asked, "state": state, "id": secrets.token_hex(8)})
     return Done(page="release")
 
 
@@ -186,7 +261,8 @@ def _pending(folder: Party) -> dict[str, Any] | None:
 
 def _command(folder: Party, pending: dict[str, Any]) -> list[object]:
     asked = pending["asked"]
-    words = ["eranos", "release", folder.study_file, *folder.table_words, "--party", folder.name]
+    words = ["eranos", "release", folder.study_file, *_source(folder, asked).table_words]
+    words += ["--party", folder.name]
     flags = {"ledger": "ledger", "budget": "budget", "epsilon": "epsilon", "interim": "from"}
     words += [w for key, flag in flags.items() if asked.get(key) for w in (f"--{flag}", asked[key])]
     words += ["--cohort", asked["cohort"], *["--replace"] * asked.get("replace", False)]

@@ -1,5 +1,6 @@
 """Open and verify what the mediator sent, read the statement, and predict."""
 
+import filecmp
 import shutil
 import tempfile
 import zipfile
@@ -13,14 +14,14 @@ import eranos
 from eranos.app import wording
 from eranos.app.folders import SCRATCH, file_name, table_file, table_flags
 from eranos.app.forms import Done, FieldErrors, Form, submit
-from eranos.app.pages import blueprint, download, number_of, page, report
-from eranos.app.party.folder import Party
-from eranos.app.party.releasing import key_file, service
+from eranos.app.pages import blueprint, download, number_of, numbered, page, report
+from eranos.app.party.folder import Party, key_file
+from eranos.app.party.releasing import service
 from eranos.audit.findings import Audit
 from eranos.display.result import csv_bytes
 from eranos.display.text import cell
 from eranos.errors import InputError
-from eranos.files import LARGEST_FILE, check_size, read_bytes, write_bytes
+from eranos.files import LARGEST_FILE, check_size, write_bytes
 from eranos.mediator.published import descriptions
 from eranos.messages.pages import FILE_NAME as REPORT
 from eranos.messages.statement import FILE_NAME as STATEMENT, SUMMARY, Statement
@@ -40,9 +41,9 @@ def reward(folder: Party) -> str:
         words += ["--release", made.path]
     return page(
         folder, "reward", verification=found, statement=verified and report(verified / REPORT),
-        tables=[one._shown() for one in described], key_file=key_file(folder),
+        tables=[one._shown() for one in described], key_file=key_file(folder.name),
         files=sorted(path.name for path in verified.glob("*.csv")) if verified else [],
-        words=words,
+        words=words, failure=folder.notes.get("failure"),
     )  # fmt: skip
 
 
@@ -87,15 +88,32 @@ def save_table(folder: Party, name: str) -> Response:
 
 
 def receive(folder: Party, source: Path) -> Done:
-    """Verify a folder, and move it in as the next that was received."""
+    """Verify a folder, and move it in as the next that was received.
+
+    One that fails is kept aside for an auditor, and takes the place of no reward.
+    """
+    folder.note(failure=None)
     if not (source / STATEMENT).exists():
         raise FieldErrors({"received": _NOT_A_FOLDER})
+    statement = Statement.load(source / STATEMENT)
+    if statement.name != folder.name:
+        text = f"This folder is for {statement.name!r}, and you are {folder.name!r}."
+        raise InputError(f"{text} Tell the mediator, and ask for your own.")
+    if statement.encoding_hash not in folder.study.encoding_hashes:
+        text = f"This folder is of another study, or another version, named {statement.study!r}."
+        raise InputError(f"{text} Open it there, from “All studies”.")
     found, count = _verified(folder, source)
-    last = folder.received
-    if last and folder.verification and count < folder.verification["releases"] and found.ok:
-        raise FieldErrors({"received": "This is of an earlier round than the one that you have."})
-    if last and folder.verified and found.ok and _same(last, source):
-        return Done("You had opened this already.", "reward")
+    if not found.ok:
+        (failed := folder.path / "failed").mkdir(exist_ok=True)
+        aside = shutil.move(source, failed / f"folder-{1 + len(list(failed.iterdir()))}")
+        folder.note(failure=found.to_dict() | {"folder": str(aside)})
+        return Done(page="reward")
+    last, before = folder.received, numbered(folder.path / "received", STATEMENT)
+    if last and folder.verified and folder.verification:
+        if _same(last, source):
+            return Done("You had opened this already.", "reward")
+        if count < folder.verification["releases"] or any(_same(one, source) for one in before):
+            raise InputError("This is of an earlier round than the one that you have, which stays.")
     target = folder.path / "received" / f"round-{number_of(last) + 1 if last else 1}"
     target.parent.mkdir(exist_ok=True)
     shutil.move(source, target)
@@ -104,7 +122,7 @@ def receive(folder: Party, source: Path) -> Done:
 
 
 def _same(one: Path, other: Path) -> bool:
-    return all(read_bytes(one / name) == read_bytes(other / name) for name in (STATEMENT, "reward"))
+    return len(filecmp.cmpfiles(one, other, (STATEMENT, "reward"), shallow=False)[0]) == 2
 
 
 def _verified(folder: Party, source: Path) -> tuple[Audit, int]:
@@ -168,9 +186,12 @@ def predict(folder: Party) -> Response:
         table = table_file(path, form.dialect, mapping)
         predictor = eranos.Predictor(eranos.Reward.load(verified))
         words = ["eranos", "predict", verified, path, *table_flags(form.dialect, mapping)]
+        alike = True
         if form.ticked("own"):
             predictor.fit(folder.table)
             words += ["--own-data", folder.table.path]
+            # The command reads both tables in one way.
+            alike = folder.table_words[1:] == table_flags(form.dialect, mapping)
         keep = [name] if (name := form.text("keep")) else []
         words += ["--keep", name] if name else []
         if folder.study.target.event:
@@ -183,7 +204,8 @@ def predict(folder: Party) -> Response:
         first = [[cell(one, ".3g") for one in row] for row in frame[:_SHOWN_ROWS].to_numpy(object)]
         found = {"rows": len(frame), "columns": list(frame.columns), "first": first}
         found["meaning"] = wording.prediction(folder.study.target)
-        folder.note(predictions=found | {"command": [*map(str, words), "-o", str(output)]})
+        found["command"] = [*map(str, words), "-o", str(output)] if alike else []
+        folder.note(predictions=found | {"reward": str(verified)})
         return Done()
 
     return submit(folder, "predict", "Predicting", work)

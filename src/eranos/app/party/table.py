@@ -130,6 +130,8 @@ def _column(
     declared = folder.study.features.get(name, folder.study.target)
     return {
         "name": name, "part": part, "holds": holds, "own": next(own, ""), "rule": rule,
+        # A column of the study's own name is read unless another is chosen.
+        "named": name_key(name) in map(name_key, notes.get("header", ())),
         "levels": list(map(label, levels)), "transform": declared.transform,
         "limits": NumberCode.of(name, declared).limits if declared.range else None,
         "cells": [(cell, words, meanings.get(cell, "")) for cell, words in sorted(cells.items())],

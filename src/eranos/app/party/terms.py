@@ -1,20 +1,28 @@
 """Open the study that was sent, and read its terms. See the ledgers."""
 
+from contextlib import suppress
+
 from werkzeug.wrappers import Response
 
 import eranos
 from eranos.app import wording
 from eranos.app.forms import Done, FieldErrors, Form, submit
 from eranos.app.pages import blueprint, download, page
-from eranos.app.party.folder import Party
-from eranos.display.text import quoted
+from eranos.app.party.folder import Party, key_file
+from eranos.display.text import listed, quoted
 from eranos.errors import InputError
 from eranos.files import read_bytes, write_bytes
+from eranos.messages.signing import Key
 from eranos.records import name_problem
+from eranos.study.hashes import changes
 from eranos.study.kinds import kind_of
 from eranos.study.terms import Study
 
 pages = blueprint("terms", Party)
+_ANOTHER_VERSION = (
+    "This version has other columns, or other terms for its model or its privacy. Your earlier "
+    "release does not count in it, and a new one is charged again."
+)
 
 
 def joined(form: Form) -> Done:
@@ -24,15 +32,46 @@ def joined(form: Form) -> Done:
     path = form.file("study")
     study = opened_study(form, "study")
     if study.members and name not in study.members:
-        raise FieldErrors({"name": f"The study's members are {quoted(study.members, limit=30)}."})
+        raise FieldErrors({"name": _no_member(study, name)})
     content = read_bytes(path)
-    for party in Party.all():
-        if party.name == name and read_bytes(party.study_file) == content:
+    own = [one for one in Party.all() if one.name == name and not one.notes.get("demo")]
+    for party in own:
+        if party.study_file.exists() and read_bytes(party.study_file) == content:
             return Done("You had opened this study already.", "terms", party, forget=True)
+    for party in reversed(own):
+        with suppress(InputError):
+            same = party.study.encoding_hashes & study.encoding_hashes
+            if party.study.name == study.name and (same or not party.made):
+                return Done(_updated(party, study, content), "terms", party, forget=True)
+    earlier = sum(one.notes.get("study") == study.name for one in own)
     party = Party.new(f"{study.name} {name}")
-    party.note(name=name, title=study.name)
+    title = f"{study.name}, version {earlier + 1}" if earlier else study.name
+    party.note(name=name, study=study.name, title=title)
     write_bytes(party.study_file, content)
-    return Done(page="terms", folder=party, forget=True)
+    return Done(_ANOTHER_VERSION * bool(earlier), "terms", party, forget=True)
+
+
+def _no_member(study: Study, name: str) -> str:
+    if not (path := key_file(name)).exists():
+        Key.generate().save(path)
+    return (
+        f"The study's members are {quoted(study.members, limit=30)}. Spell your name as it is "
+        f"there. To be added as {name!r}, send the mediator this key: {Key.load(path).public}"
+    )
+
+
+def _updated(party: Party, study: Study, content: bytes) -> str:
+    """The table and any releases stay. The file that was agreed to before is kept."""
+    before, earlier = party.study, party.path / "earlier"
+    number = 1 + len(list(earlier.glob("study-*.toml")))
+    write_bytes(earlier / f"study-{number}.toml", read_bytes(party.study_file))
+    write_bytes(party.study_file, content)
+    party.note(**{"typed map_columns": None})
+    said = "This version replaces the one that you had opened."
+    if not before.encoding_hashes & study.encoding_hashes:
+        return f"{said} Its columns, model or privacy terms differ, so read it again."
+    changed = [*changes(before, study), *["its members"] * (before.members != study.members)]
+    return f"{said} It changes {listed(changed, limit=30)}." if changed else said
 
 
 def opened_study(form: Form, field: str) -> Study:
