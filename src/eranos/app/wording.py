@@ -37,6 +37,7 @@ _ON_A_PAGE: dict[str, str | Callable[[re.Match[str]], str]] = {
     r', as decimal = "\." or ","': "",
     r"Add or rename the column, (give your name for it in a --mapping), or correct the name that "
     r"was asked for\.": f"Choose your own column for each, {_OWN}.",
+    r"Recode it\.": f"Say what its codes mean, {_OWN}.",
     r"with codes in a --mapping|in a --mapping": _OWN,
     r"Set unit = ('.*?') and max_rows under \[privacy\]": (
         r"Ask the mediator to protect people by \1"

@@ -1,13 +1,14 @@
 """A party's folder. What it has released is read from its ledger, which is the only record."""
 
 import hashlib
+import re
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from eranos.app.folders import Folder, file_name, table_file, table_flags
+from eranos.app.folders import Folder, table_file, table_flags
 from eranos.app.pages import Step, numbered
 from eranos.errors import InputError
 from eranos.files import explained, read_bytes, write_bytes
@@ -36,7 +37,7 @@ class Made:
         cohort = "" if self.release.cohort == "main" else f"-{self.release.cohort}"
         revision = f"-correction-{self.release.revision}" * bool(self.release.revision)
         name = f"{self.release.party}{cohort}-round-{self.release.round}{revision}.json"
-        return file_name(name)
+        return re.sub(r'[\\/:*?"<>|]', "-", name)
 
 
 class Party(Folder):

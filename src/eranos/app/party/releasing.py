@@ -23,7 +23,8 @@ from eranos.errors import EranosWarning, InputError
 from eranos.files import read_bytes, write_bytes
 from eranos.messages.release import FILE_NAME as INTERIM
 from eranos.messages.signing import Key
-from eranos.party.charging import cost_of
+from eranos.privacy.accounting import Event, noise_multiplier
+from eranos.privacy.budget import Cost
 from eranos.privacy.ledger import read
 from eranos.privacy.slips import weak
 from eranos.study.terms import Study
@@ -185,7 +186,8 @@ def _too_much(chosen: Choice, after: dict[str, Any]) -> str:
 
 def _doubts(folder: Party, chosen: Choice, after: dict[str, Any]) -> Iterator[str]:
     """What the gate cannot see, since it judges one release, and ledgers of one name."""
-    book, cost = read(chosen.opened()), cost_of(folder.study, chosen.each)
+    book, terms = read(chosen.opened()), folder.study.privacy
+    cost = Cost(Event(noise_multiplier(chosen.each, terms.delta)), terms.unit, terms.delta)
     if not any(weak(book, chosen.cohort, [cost])):
         yield from weak(book, chosen.cohort, [cost] * folder.study.rounds)
     if after["starved"]:

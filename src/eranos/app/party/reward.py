@@ -118,6 +118,7 @@ def receive(folder: Party, source: Path) -> Done:
     target.parent.mkdir(exist_ok=True)
     shutil.move(source, target)
     _note(folder, target, found, count)
+    folder.drop_copies()
     return Done(page="reward")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -14,11 +15,12 @@ from eranos.app.forms import Done, FieldErrors, Form, submit, typed_number
 from eranos.app.pages import blueprint, page
 from eranos.app.party.folder import Party
 from eranos.display.progress import READING, tell
+from eranos.display.text import quoted
 from eranos.errors import InputError
 from eranos.files import read_bytes, write_bytes
 from eranos.study.codes import NumberCode
 from eranos.study.terms import Study
-from eranos.tables.cells import Scalar, distinct, label
+from eranos.tables.cells import Scalar, distinct, label, loose
 from eranos.tables.header import name_key
 from eranos.tables.mapping import SiteMapping
 from eranos.tables.opening import open_table
@@ -85,14 +87,23 @@ def read_table(folder: Party) -> None:
     names = [name for name, _, _ in wording.columns(folder.study)]
     own = {name: mapping.column(name).name or name for name in names}
     # The header is the line with one of the study's columns, or else the first that could be one.
-    for wanted in (Wanted([], list(own.values())), Wanted([], others=True)):
-        with suppress(InputError):
-            folder.note(header=[one for one in open_table(plain, wanted).header if one.strip()])
-            break
+    try:
+        header = open_table(plain, Wanted([], list(own.values()))).header
+    except InputError:
+        header = open_table(plain, Wanted([], others=True)).header
+    folder.note(header=[one for one in header if one.strip()])
     with suppress(InputError):
         categories = {own[name] for name in names if _levels(folder.study, name)}
         found = _cells(plain, sorted(categories)) if categories else {}
         folder.note(cells={name: found[own[name]] for name in names if own[name] in found})
+    optional = {name for name, one in folder.study.features.items() if one.optional}
+    present = set(map(name_key, header))
+    if absent := [n for n in names if n not in optional and name_key(own[n]) not in present]:
+        raise InputError(
+            f"{Path(plain.path).name} has no column {quoted(absent)}. Choose your own column for "
+            "each, under “Your names, codes and units” below. If your names are not listed there, "
+            "open “If the file is not read right”: the file may have no header, or another sheet."
+        )
     folder.note(check=eranos.check(folder.study, folder.table).to_dict() | {"stamp": folder.stamp})
 
 
@@ -134,13 +145,25 @@ def _column(
         "named": name_key(name) in map(name_key, notes.get("header", ())),
         "levels": list(map(label, levels)), "transform": declared.transform,
         "limits": NumberCode.of(name, declared).limits if declared.range else None,
-        "cells": [(cell, words, meanings.get(cell, "")) for cell, words in sorted(cells.items())],
+        "cells": [
+            (cell, words, meanings.get(cell, ""), _unmapped(cell, words, levels))
+            for cell, words in sorted(cells.items())
+        ],
         "factor": "" if rule.factor == 1 else label(rule.factor),
         "offset": label(rule.offset) if rule.offset else "",
         "missing": "; ".join(map(label, rule.missing)),
         "codes": "; ".join(f"{label(cell)} = {label(new)}" for cell, new in rule.codes.items()),
         "per_person": {answer: text for text, answer in _ANSWERS.items()}[rule.per_person],
     }  # fmt: skip
+
+
+def _unmapped(cell: str, words: str, levels: tuple[Scalar, ...]) -> str:
+    """What a cell counts as, if nothing is said of it."""
+    keys = {loose(level): label(level) for level in levels}
+    found = {keys[loose(text)] for text in (cell, words) if text and loose(text) in keys}
+    if len(found) == 1:
+        return f"{found.pop()}, as it is"
+    return "Choose one" if cell else "Missing"
 
 
 def _rule(form: Form, at: int, name: str, levels: tuple[Scalar, ...]) -> dict[str, Any]:
