@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from flask import abort
 from werkzeug.wrappers import Response
@@ -12,7 +12,7 @@ import eranos
 from eranos.app.folders import SCRATCH, Folder
 from eranos.app.forms import Done, Form, submit
 from eranos.app.mediator.folder import Mediator
-from eranos.app.mediator.settling import take_in
+from eranos.app.mediator.inbox import take_in
 from eranos.app.pages import blueprint
 from eranos.app.party.folder import LEDGER, Party
 from eranos.app.party.privacy import forecast_for
@@ -27,6 +27,7 @@ pages = blueprint("demo", Party)
 _PARTIES = {"north": "size-5", "city": "size-2", "county": "size-3"}
 _VISITOR, *_OTHERS = _PARTIES
 _STEPS = 6
+_Kind = TypeVar("_Kind", bound=Folder)
 
 
 class Hint(NamedTuple):
@@ -48,7 +49,8 @@ def set_up() -> Party:
     tables = {
         n: survey[survey.party == group].drop(columns="party") for n, group in _PARTIES.items()
     }
-    mediator, visitor = Mediator.new("demo"), Party.new(f"demo {_VISITOR}")
+    # A set-up that was cancelled or killed goes on in its own folders.
+    mediator, visitor = _begun(Mediator, "demo"), _begun(Party, f"demo {_VISITOR}")
     for folder in (mediator, visitor):
         write_bytes(folder.study_file, study_text())
     study = mediator.study
@@ -56,8 +58,8 @@ def set_up() -> Party:
     write_bytes(visitor.path / "data/north.csv", tables[_VISITOR].to_csv(index=False).encode())
     write_bytes(visitor.path / "new/cases.csv", survey.tail(20).to_csv(index=False).encode())
     sizes = {name: round(len(table), -2) for name, table in tables.items()}
-    mediator.note(demo=True, title=study.name, parties=sizes)
-    visitor.note(demo=True, title=study.name, name=_VISITOR)
+    mediator.note(title=study.name, parties=sizes)
+    visitor.note(title=study.name, name=_VISITOR)
     for name in _OTHERS:
         ledger = eranos.Ledger(mediator.path / "other-parties" / f"{name}{LEDGER}", budget=BUDGET)
         take_in(
@@ -66,7 +68,15 @@ def set_up() -> Party:
         )
     read_table(visitor)
     forecast_for(visitor, [sizes[name] for name in _OTHERS], EPSILON)
+    for folder in (mediator, visitor):
+        folder.note(ready=True)
     return visitor
+
+
+def _begun(kind: type[_Kind], name: str) -> _Kind:
+    folder = next((one for one in kind.all() if one.notes.get("demo")), None) or kind.new(name)
+    folder.note(demo=True)
+    return folder
 
 
 def guide(folder: Folder, page: str) -> Hint | None:
@@ -84,13 +94,13 @@ def guide(folder: Folder, page: str) -> Hint | None:
         return Hint(
             2, text, "Choose epsilon", party.address("release" if page == "release" else "privacy")
         )
-    if not any(one.party == _VISITOR for one in mediator.arrived.values()):
+    if any(made.release not in mediator.arrived.values() for made in party.made):
         text = "You would now send the file. Here you are the mediator too."
         return Hint(3, text, "Hand it to the mediator", party.address("hand-over"), posted=True)
     if _latest(mediator) is None:
-        text = (
-            "As the mediator, you have all three releases. Give a pot, such as 10000, and settle."
-        )
+        text = "As the mediator, you have north's release. Give a pot, such as 10000, and settle."
+        if _VISITOR in mediator.left_out:
+            text = "You left north out, so it has no reward. Take it back, and settle again."
         return Hint(4, text, "Go to the releases", mediator.address("releases"))
     if not party.received:
         text = "Read the results and the audit. Each party then gets its own folder, and no more."
@@ -124,8 +134,8 @@ def deliver(folder: Party) -> Response:
 
 
 def _folders() -> tuple[Party, Mediator] | None:
-    parties = [one for one in Party.all() if one.notes.get("demo")]
-    mediators = [one for one in Mediator.all() if one.notes.get("demo")]
+    parties = [one for one in Party.all() if one.notes.get("ready")]
+    mediators = [one for one in Mediator.all() if one.notes.get("ready")]
     return (parties[0], mediators[0]) if parties and mediators else None
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
+from eranos.app.mediator.rewording import MESSAGES
 from eranos.display.text import counted, listed
 from eranos.inference.families.table import family_of
 from eranos.report.plans import about_unit
@@ -20,6 +21,7 @@ _DIALECT = "--(encoding|decimal|delimiter|sheet|columns)"
 _LEDGER = r"(?:\S*[/\\])?ledgers[/\\]([^/\\]+?)\.ledger"
 # In this order, so that a whole remedy is put in a page's words before any single option is.
 _ON_A_PAGE: dict[str, str | Callable[[re.Match[str]], str]] = {
+    **MESSAGES,
     r"party[/\\][^/\\\s]+[/\\](?:[^/\\\s]+[/\\]){0,2}(?:data|new)[/\\]": "",
     r"\S*\.eranos-app[/\\]scratch[/\\]\w+[/\\]received[/\\]?": "The folder's ",
     r"ledger already, .*?ledgers[/\\]": "ledger already, ledgers/",

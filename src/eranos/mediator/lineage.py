@@ -156,6 +156,18 @@ def unlink(own: str, basis: Basis | None) -> None:
             note.unlink(missing_ok=True)
 
 
+def abandon(root: Path, previous: Path | None) -> bool:
+    """Whether the round in `root` was never finished. If so, the one before forgets it."""
+    with locked(root):
+        if (root / SUMMARY).exists():
+            return False
+        if previous:
+            for path, note in list(_notes(previous, _LATER_NOTES)):
+                if (previous / note.folder).resolve() == root.resolve():
+                    path.unlink()
+        return True
+
+
 def _stored(folder: Path) -> _Round:
     summary = Summary.load(folder / SUMMARY)
     return _Round(identity(Secret.load(folder / SECRET), summary), folder.resolve(), summary)

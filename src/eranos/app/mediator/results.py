@@ -9,7 +9,7 @@ from werkzeug.wrappers import Response
 
 import eranos
 from eranos.app.folders import file_name
-from eranos.app.forms import Done, Form, submit
+from eranos.app.forms import Done, FieldErrors, Form, submit
 from eranos.app.mediator.folder import Mediator
 from eranos.app.pages import blueprint, download, number_of, page, report, zipped
 from eranos.display.forest import rendered
@@ -20,8 +20,16 @@ from eranos.mediator.folder import party_folder
 from eranos.mediator.published import descriptions
 from eranos.messages.pages import FILE_NAME as REPORT
 from eranos.messages.statement import SUMMARY, Summary
+from eranos.records import digest
+from eranos.tables.cells import label
 
 pages = blueprint("results", Mediator)
+
+
+@pages.app_template_filter()
+def party_key(party: str) -> str:
+    """Names a party's box, whose tick must not pass to another party when the list changes."""
+    return digest(party)[:12]
 
 
 @pages.get("/results")
@@ -29,12 +37,15 @@ def results(folder: Mediator) -> str:
     if not folder.rounds:
         return page(folder, "results")
     round = _round(folder, request.args.get("round", number_of(folder.rounds[-1]), type=int))
-    parties, notes = Summary.load(round / SUMMARY).parties, folder.notes
+    summary = Summary.load(round / SUMMARY)
+    audit, words = (
+        folder.noted_on(round / SUMMARY, f"{what} {round.name}") for what in ("audit", "command")
+    )
     return page(
-        folder, "results", round=round, number=number_of(round), parties=parties,
+        folder, "results", round=round, number=number_of(round), parties=summary.parties,
         numbers=list(map(number_of, folder.rounds)), found=report(round / REPORT),
-        audit=notes.get(f"audit {round.name}"), words=notes.get(f"command {round.name}"),
-        awaited=round == folder.rounds[-1] and awaits_refining(folder.study, folder.settled),
+        audit=audit, words=words, left_out=summary.left_out,
+        awaited=round == folder.rounds[-1] and _provisional(folder),
     )  # fmt: skip
 
 
@@ -43,6 +54,8 @@ def audit(folder: Mediator) -> Response:
     round = _round(folder, request.form.get("round", 0, type=int))
 
     def work(_: Form) -> Done:
+        if not (round / REPORT).exists():
+            eranos.write_report(eranos.Settlement.load(round), round)
         audited(folder, round)
         return Done(page=f"results?round={number_of(round)}")
 
@@ -52,7 +65,7 @@ def audit(folder: Mediator) -> Response:
 def audited(folder: Mediator, round: Path) -> None:
     earlier = [one for one in folder.rounds if number_of(one) < number_of(round)]
     found = eranos.audit_settlement(round, previous=earlier[-1] if earlier else None, progress=True)
-    folder.note(**{f"audit {round.name}": found.to_dict()})
+    folder.note_on(round / SUMMARY, f"audit {round.name}", found.to_dict())
 
 
 @pages.get("/rounds/<int:number>/parties/<int:place>")
@@ -72,11 +85,12 @@ def send_whole(folder: Mediator, number: int) -> Response:
 def analysis(folder: Mediator) -> str:
     if not folder.rounds:
         return page(folder, "analysis")
-    round, found = folder.rounds[-1], folder.notes.get("analysis")
-    found = found if found and found["round"] == round.name else None
+    round = folder.rounds[-1]
+    found = folder.noted_on(round / SUMMARY, "analysis")
     plot = found and read_bytes(folder.path / "analysis/forest.svg").decode().partition("<svg")[2]
     return page(
         folder, "analysis", found=found, plot=plot and Markup(f"<svg{plot}"),
+        number=number_of(round), provisional=_provisional(folder),
         sites=[one.name for one in Summary.load(round / SUMMARY).parties],
         tables=[one._shown() for one in descriptions(round, None).values()],
     )  # fmt: skip
@@ -90,16 +104,18 @@ def analyze(folder: Mediator) -> Response:
         round, output = folder.rounds[-1], folder.path / "analysis"
         keywords = _keywords(folder, form)
         found = eranos.analyze(round, **keywords)
+        folder.note(analysis=None)
         found.save(output / "table.csv")
         write_bytes(output / "forest.svg", rendered(found.plot, found._height(), ["svg"])[0])
         if paper := form.ticked("paper"):
             eranos.write_paper(round, folder.path / "paper", **keywords)
         view = found._shown()
         table = {key: getattr(view, key) for key in ("title", "header", "cells", "left", "notes")}
-        command = ["eranos", "analyze", str(round), *_flags(keywords), "-o", f"{output}/table.csv"]
-        folder.note(
-            analysis={"round": round.name, "table": table, "command": command, "paper": paper}
-        )
+        words = [str(round), *_flags(keywords), "-o"]
+        commands = [["eranos", "analyze", *words, str(output / "table.csv")]]
+        commands += [["eranos", "paper", *words, str(folder.path / "paper")]] * paper
+        shown = {"table": table, "commands": commands, "paper": paper}
+        folder.note_on(round / SUMMARY, "analysis", shown)
         return Done()
 
     return submit(folder, "analysis", "Analyzing", work)
@@ -115,6 +131,11 @@ def send_paper(folder: Mediator) -> Response:
     return download(zipped(folder.path / "paper"), "paper.zip")
 
 
+def _provisional(folder: Mediator) -> bool:
+    counting = [one for one in folder.settled if one.party not in folder.left_out]
+    return awaits_refining(folder.study, counting)
+
+
 def _round(folder: Mediator, number: int) -> Path:
     return next((one for one in folder.rounds if number_of(one) == number), None) or abort(404)
 
@@ -123,16 +144,18 @@ def _keywords(folder: Mediator, form: Form) -> dict[str, Any]:
     features = dict(enumerate(folder.study.features))
     drop = [name for at, name in features.items() if not form.ticked(f"feature-{at}")]
     per = {n: form.positive(f"per-{at}") for at, n in features.items() if form.text(f"per-{at}")}
+    if (level := form.positive("level", 99.9)) < 50:
+        raise FieldErrors({"level": "Give a percentage from 50 to 99.9, such as 95."})
     return {
         "drop": drop, "per": {name: one for name, one in per.items() if name not in drop},
         "without": [name for key, name in form.typed.items() if key.startswith("without-")],
-        "common": form.ticked("common"), "level": form.positive("level", 99.9) / 100,
+        "common": form.ticked("common"), "level": level / 100,
     }  # fmt: skip
 
 
 def _flags(keywords: dict[str, Any]) -> list[str]:
     lists = {key: keywords[key] for key in ("drop", "without")}
-    lists["per"] = [f"{name}={units:g}" for name, units in keywords["per"].items()]
+    lists["per"] = [f"{name}={label(units)}" for name, units in keywords["per"].items()]
     words = [
         word for flag, values in lists.items() for one in values for word in (f"--{flag}", one)
     ]

@@ -1,45 +1,63 @@
-"""Take the releases in, see who is missing, and settle."""
+"""The page of releases: take them in, see who is missing, and settle."""
 
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
-from typing import Any
 
 from werkzeug.wrappers import Response
 
 import eranos
-from eranos.app.folders import file_name
-from eranos.app.forms import Done, FieldErrors, Form, submit
+from eranos.app.forms import Done, FieldErrors, Form, kept, submit
 from eranos.app.jobs import Cancelled
+from eranos.app.mediator import inbox
 from eranos.app.mediator.folder import Mediator
 from eranos.app.mediator.results import audited
 from eranos.app.mediator.trials import money
 from eranos.app.pages import blueprint, number_of, page
-from eranos.display.text import counted
+from eranos.display.text import counted, listed
 from eranos.errors import InputError
-from eranos.files import read_bytes, write_bytes
-from eranos.mediator.admission import awaits_refining, by_party, check_release, deliberate
-from eranos.messages.release import Release, current
-from eranos.messages.signing import SUFFIX, release_id
-from eranos.messages.statement import SUMMARY, Summary
+from eranos.mediator.admission import awaits_refining, deliberate
+from eranos.mediator.folder import STUDY
+from eranos.mediator.lineage import abandon
+from eranos.messages.statement import SUMMARY
 from eranos.network.signing import load_all
 from eranos.report.writing import save_with_pages
-from eranos.study.encoding import Encoding
+from eranos.rewards.utilities import utility_of
+from eranos.study.terms import Study
 
 pages = blueprint("settling", Mediator)
+
+
+@dataclass(frozen=True)
+class _Asked:
+    releases: list[Path]
+    validation: Path | None
+    amended: bool
+    pot: str | None = None
+    without: list[str] = field(default_factory=list)
+    readmit: list[str] = field(default_factory=list)
 
 
 @pages.get("/releases")
 def releases(folder: Mediator) -> str:
     if not folder.study_file.exists():
         return page(folder, "releases")
-    everything, rounds = [*folder.settled, *folder.pending.values()], folder.rounds
+    study, number, sent = folder.study, _next(folder), kept(folder, "settle")
+    everything = [*folder.settled, *folder.pending.values()]
+    counting = [one for one in everything if one.party not in folder.left_out]
+    amended = deliberate(study, counting)
+    before = deliberate(Study.load(folder.rounds[-1] / STUDY), counting) if folder.rounds else ()
+    validation, latest = folder.file_in("validation"), folder.latest
+    asked = _Asked(list(folder.pending), validation, bool(amended or before))
     return page(
-        folder, "releases", parties=list(_parties(folder)), number=_next(folder),
-        early=awaits_refining(folder.study, everything),
-        amended=deliberate(folder.study, everything),
-        left_out=(rounds and Summary.load(rounds[-1] / SUMMARY).left_out) or (),
-        words=_command(folder, None, [], [], amended=False),
+        folder, "releases", parties=list(inbox.parties(folder)), number=number,
+        # A pot that was typed for an earlier round must not be offered again.
+        settle=sent if sent.text("round") == str(number) else Form({}),
+        early=awaits_refining(study, counting), amended=amended, amended_before=before,
+        paid=latest and (latest.earlier_pots or 0) + (latest.pot or 0), strays=_strays(folder),
+        validated=utility_of(study.rewards).validated, validation=validation,
+        words=_command(folder, asked) if folder.pending else None,
     )  # fmt: skip
 
 
@@ -47,18 +65,15 @@ def releases(folder: Mediator) -> str:
 def take(folder: Mediator) -> Response:
     def work(form: Form) -> Done:
         form.file("releases")
-        signatures = {p.name: p for p in form.files["releases"] if p.name.endswith(SUFFIX)}
-        taken, refused = 0, []
-        for path in (one for one in form.files["releases"] if one.name not in signatures):
-            try:
-                take_in(folder, Release.load(path), signatures.get(path.name + SUFFIX))
-                taken += 1
-            except InputError as error:
-                refused.append(str(error))
+        known = {*folder.arrived, *(inbox.place_of(folder, one) for one in folder.settled)}
+        taken, refused = inbox.take_files(folder, form.files["releases"])
+        new = len({*taken} - known)
+        said = [f"{counted(new, 'release')} came in."] * bool(new)
+        if again := len(taken) - new:
+            said.append(f"You had {counted(again, 'release')} already, and each counts once.")
         if refused:
-            others = f" The other {counted(taken, 'file')} came in." * bool(taken)
-            raise FieldErrors({"releases": " ".join(refused) + others})
-        return Done(f"{counted(taken, 'release')} came in.")
+            raise FieldErrors({"releases": " ".join([*refused, *said])})
+        return Done(" ".join(said) or "The signature is kept with its release.")
 
     return submit(folder, "releases", "Reading the releases", work)
 
@@ -66,12 +81,10 @@ def take(folder: Mediator) -> Response:
 @pages.post("/remove")
 def remove(folder: Mediator) -> Response:
     def work(form: Form) -> Done:
-        for path in (one for one in folder.pending if one.name == form.text("file")):
-            for file in (path, path.with_name(path.name + SUFFIX)):
-                if file.exists():
-                    (folder.path / "put-aside").mkdir(exist_ok=True)
-                    file.replace(folder.path / "put-aside" / file.name)
-        return Done("The release is put aside, and will not be settled.")
+        for path in (one for one in folder.unsettled if one.name == form.text("file")):
+            inbox.put_aside(folder, path)
+            return Done(f"The release will not be settled. Its file is now in {folder.aside}.")
+        raise InputError("That release is settled, or was put aside already. Nothing changed.")
 
     return submit(folder, "releases", "Putting it aside", work)
 
@@ -91,22 +104,21 @@ def settle(folder: Mediator) -> Response:
     def work(form: Form) -> Done:
         # Sent again, the form would pay its pot again in a further round.
         if form.text("round") != str(number := _next(folder)):
-            return Done("That round is settled already, and was paid once.", "results", forget=True)
-        pot, amended, previous = money(form), form.ticked("amended"), folder.rounds[-1:]
-        if not (folder.pending or (previous and (pot or amended))):
-            raise InputError("There is nothing new to settle. Add a release, or a pot.")
-        without, readmit = (
-            [name for key, name in form.typed.items() if key.startswith(f"{kind}-")]
-            for kind in ("without", "readmit")
-        )
-        words = _command(folder, pot, without, readmit, amended=amended)
-        loaded, signatures = load_all(list(folder.pending), folder.study)
+            said = "That round is settled already, so this changed nothing and paid nothing."
+            return Done(said, "results", forget=True)
+        if strays := _strays(folder):
+            raise InputError(strays)
+        asked, previous = _asked(folder, form), folder.rounds[-1] if folder.rounds else None
+        words = _command(folder, asked)
+        loaded, signatures = load_all(asked.releases, folder.study)
         found = eranos.settle(
-            folder.study, loaded, pot=pot, previous=previous[0] if previous else None,
-            without=without, readmit=readmit, amended=amended, progress=True,
+            folder.study, loaded, pot=asked.pot, previous=previous, without=asked.without,
+            readmit=asked.readmit, amended=asked.amended, validation=asked.validation,
+            progress=True,
         )  # fmt: skip
-        save_with_pages(found, output := folder.path / f"round-{number}", signatures)
-        folder.note(**{f"command {output.name}": words})
+        _clear(folder, output := folder.path / f"round-{number}", previous)
+        save_with_pages(found, output, signatures)
+        folder.note_on(output / SUMMARY, f"command {output.name}", words)
         # The round stands, and its page offers the audit again.
         with suppress(Cancelled):
             audited(folder, output)
@@ -115,40 +127,50 @@ def settle(folder: Mediator) -> Response:
     return submit(folder, "releases", "Settling", work)
 
 
-def take_in(folder: Mediator, release: Release, signature: Path | None = None) -> None:
-    """The same release again changes nothing."""
-    check_release(Encoding.of(folder.study), release, amended=True)
-    name = f"{file_name(release.party)}-round-{release.round}-{release_id(release)[:8]}"
-    release.save(path := folder.inbox / f"{name}.json")
-    if signature:
-        write_bytes(path.with_name(path.name + SUFFIX), read_bytes(signature))
-
-
 def _next(folder: Mediator) -> int:
     return number_of(folder.rounds[-1]) + 1 if folder.rounds else 1
 
 
-def _parties(folder: Mediator) -> Iterator[dict[str, Any]]:
-    """A party is missing if it has sent nothing, or no second release once those are asked for."""
-    pending, expected = folder.pending, folder.expected
-    sent = by_party([*folder.settled, *pending.values()])
-    for name in {**expected, **sent}:
-        own = current(sent.get(name, []))
-        unrefined = {r.cohort for r in own if r.awaits_refining} - {
-            r.cohort for r in own if r.anchor
-        }
-        settled = any(one.party == name for one in folder.settled)
-        missing = "first" if not own else "second" if settled and unrefined else None
-        files = {path.name: one for path, one in pending.items() if one.party == name}
-        unknown = bool(expected) and name not in expected
-        yield {"name": name, "missing": missing, "pending": files, "unknown": unknown}
+def _strays(folder: Mediator) -> str:
+    if not (strays := folder.strays):
+        return ""
+    return (
+        f"There is a settlement in {listed(list(map(str, strays)))}, which these pages would not "
+        f"count, so its pot could be paid again. Rename that folder round-{_next(folder)} if it is "
+        f"the next round. If it was only a trial, move it out of {folder.path}."
+    )
 
 
-def _command(
-    folder: Mediator, pot: str | None, without: list[str], readmit: list[str], *, amended: bool
-) -> list[str]:
-    words = ["eranos", "settle", folder.study_file, *folder.pending, *["--amended"] * amended]
-    flags = {"previous": folder.rounds[-1:], "pot": [pot] * bool(pot), "without": without}
-    for flag, values in (flags | {"readmit": readmit}).items():
-        words += [word for value in values for word in (f"--{flag}", value)]
+def _asked(folder: Mediator, form: Form) -> _Asked:
+    pot, amended = money(form), form.ticked("amended")
+    without, readmit = (
+        [name for key, name in form.typed.items() if key.startswith(f"{kind}-")]
+        for kind in ("without", "readmit")
+    )
+    if not (folder.pending or (folder.rounds and (pot or amended or without or readmit))):
+        raise InputError("There is nothing new to settle. Add a release, or a pot.")
+    if form.files.get("validation"):
+        folder.keep(form.file("validation"), "validation")
+    # A round keeps no release of a party that it leaves out, so all of those are given again.
+    theirs = (one for one in (*folder.settled, *folder.arrived.values()) if one.party in readmit)
+    paths = dict.fromkeys([*folder.pending, *(inbox.take_in(folder, one) for one in theirs)])
+    return _Asked(list(paths), folder.file_in("validation"), amended, pot, without, readmit)
+
+
+def _clear(folder: Mediator, output: Path, previous: Path | None) -> None:
+    """Put aside a round that was interrupted. These pages handed out nothing of it."""
+    if output.exists() and abandon(output, previous):
+        folder.aside.mkdir(exist_ok=True)
+        places = (folder.aside / f"unfinished-{number}" for number in count(1))
+        output.rename(next(place for place in places if not place.exists()))
+
+
+def _command(folder: Mediator, asked: _Asked) -> list[str]:
+    words = ["eranos", "settle", folder.study_file, *asked.releases, *["--amended"] * asked.amended]
+    flags = {
+        "previous": folder.rounds[-1:], "pot": [asked.pot], "validation": [asked.validation],
+        "without": asked.without, "readmit": asked.readmit,
+    }  # fmt: skip
+    for flag, values in flags.items():
+        words += [word for value in values if value for word in (f"--{flag}", value)]
     return [*map(str, words), "-o", str(folder.path / f"round-{_next(folder)}")]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from flask import abort
 from werkzeug.wrappers import Response
 
 from eranos.app import wording
@@ -17,11 +18,16 @@ from eranos.records import name_problem
 from eranos.study.drafting.dictionary import read_dictionary
 from eranos.study.drafting.draft import drafted
 from eranos.study.drafting.request import Request
+from eranos.study.drafting.sheet import Draft
+from eranos.study.terms import Study
+from eranos.tables.cells import label
 from eranos.tables.opening import open_table
-from eranos.tables.source import Wanted
+from eranos.tables.source import TableFile, Wanted
 
 pages = blueprint("study", Mediator)
-_MAPPING = "study.mapping.toml"
+# A draft's refusal goes beside the field that mends it.
+_MENDED_BY = {"means that the event": "positive", "does not bound": "high", "low to high": "high"}
+_MORE_COLUMNS = 5
 _PUBLIC = (
     "The draft copies ranges and levels from these rows, and everyone will read it. Tick this, or "
     "choose a file that is public or made up."
@@ -51,7 +57,7 @@ def study(folder: Mediator) -> str:
         folder, "study", written=written, editing=written or notes.get("by_hand"),
         example=notes.get("example"), edit=replace(sent, typed=shown), keys=study_form.KEYS,
         sections=list(wording.terms(folder.study)) if written else [], draft=notes.get("draft"),
-        mapping=(folder.path / _MAPPING).exists(),
+        mapping=folder.mapping_file.exists(), unsaved=bool(sent.typed),
     )  # fmt: skip
 
 
@@ -79,10 +85,15 @@ def draft(folder: Mediator) -> Response:
         example, path = folder.notes.get("example"), folder.file_in("example")
         if folder.study_file.exists() or not (example and path):
             return Done()
-        asked = _request(folder, form)
-        if not (example["dictionary"] or form.ticked("public")):
-            raise FieldErrors({"public": _PUBLIC})
-        found = drafted(table_file(path, example["dialect"]), asked)
+        try:
+            asked = _request(folder, form)
+            if not (example["dictionary"] or form.ticked("public")):
+                raise FieldErrors({"public": _PUBLIC})
+            found = _drafted(table_file(path, example["dialect"]), asked, form.text("kind"))
+        except InputError as error:
+            for field in (field for words, field in _MENDED_BY.items() if words in str(error)):
+                raise FieldErrors({field: str(error)}) from None
+            raise
         said = list(found.said(found.write(folder.study_file)))
         words = ["eranos", "init", path, *table_flags(example["dialect"]), *_flags(asked)]
         command = [*map(str, words), "-o", str(folder.study_file)]
@@ -104,20 +115,69 @@ def by_hand(folder: Mediator) -> Response:
 @pages.post("/study")
 def save(folder: Mediator) -> Response:
     def work(form: Form) -> Done:
-        edited = study_form.study_of(form, _terms(folder))
-        paid = (*folder.arrived.values(), *folder.settled)
-        if any(one.encoding_hash not in edited.encoding_hashes for one in paid):
-            raise InputError(
-                "Parties have spent privacy on these columns and privacy terms, and their releases "
-                "would no longer fit. Change only the name, the rounds and the pay, or start a new "
-                "study."
-            )
-        if not folder.study_file.exists() or edited.to_dict() != folder.study.to_dict():
+        edited, before = study_form.study_of(form, _terms(folder)), _written(folder)
+        said = "The study is saved. Send its file to every party."
+        if not before or edited.to_dict() != before.to_dict():
+            _make_way(folder, edited)
             edited.save(folder.study_file)
+        if before and not before.encoding_hashes & edited.encoding_hashes:
+            said += " A release made under an earlier copy will not fit."
         folder.note(title=edited.name)
-        return Done("The study is saved. Send its file to every party.", forget=True)
+        return Done(said, forget=True)
 
     return submit(folder, "study", "Saving the study", work)
+
+
+@pages.post("/more-columns")
+def more_columns(folder: Mediator) -> Response:
+    def work(form: Form) -> Done:
+        columns = str(form.count("columns") + _MORE_COLUMNS)
+        folder.note(**{"typed save": {**form.typed, "columns": columns}})
+        return Done(page="study#blank", forget=True)
+
+    return submit(folder, "study", "Adding columns", work)
+
+
+@pages.post("/undo")
+def undo(folder: Mediator) -> Response:
+    def work(_: Form) -> Done:
+        folder.note(**{"typed save": None})
+        return Done("The form shows the study as it is saved.", forget=True)
+
+    return submit(folder, "study", "Undoing the changes", work)
+
+
+@pages.post("/go-back")
+def go_back(folder: Mediator) -> Response:
+    def work(form: Form) -> Done:
+        if not (path := folder.versions.get(number := form.count("version"))):
+            raise InputError(f"There is no version {number}. Choose one of those below.")
+        _make_way(folder, earlier := Study.load(path))
+        write_bytes(folder.study_file, read_bytes(path))
+        folder.note(title=earlier.name, **{"typed save": None})
+        return Done(f"The study is version {number} again.")
+
+    return submit(folder, "study", "Going back", work)
+
+
+@pages.post("/start-again")
+def start_again(folder: Mediator) -> Response:
+    def work(_: Form) -> Done:
+        _make_way(folder, None)
+        if folder.mapping_file.exists():
+            folder.aside.mkdir(exist_ok=True)
+            folder.mapping_file.replace(folder.aside / f"{len(folder.versions)}.mapping.toml")
+        folder.study_file.unlink(missing_ok=True)
+        folder.note(by_hand=None, draft=None, unfilled=None, **{"typed save": None})
+        return Done()
+
+    return submit(folder, "study", "Starting again", work)
+
+
+@pages.get("/versions/<int:number>")
+def send_version(folder: Mediator, number: int) -> Response:
+    path = folder.versions.get(number) or abort(404)
+    return download(path, f"{file_name(folder.title)}-version-{number}.toml")
 
 
 @pages.get("/study.toml")
@@ -127,7 +187,32 @@ def send_study(folder: Mediator) -> Response:
 
 @pages.get("/mapping.toml")
 def send_mapping(folder: Mediator) -> Response:
-    return download(folder.path / _MAPPING, "mapping.toml")
+    return download(folder.mapping_file, "mapping.toml")
+
+
+def _written(folder: Mediator) -> Study | None:
+    return folder.study if folder.study_file.exists() else None
+
+
+def _make_way(folder: Mediator, new: Study | None) -> None:
+    """Keep the study as a version, unless the `new` one would strand a release."""
+    paid = (*folder.arrived.values(), *folder.settled)
+    if any(not new or one.encoding_hash not in new.encoding_hashes for one in paid):
+        raise InputError(
+            "Parties have spent privacy on these columns and privacy terms, and their releases "
+            "would no longer fit. Change only the name, the rounds and the pay, or start a new "
+            "study."
+        )
+    if folder.study_file.exists():
+        number = max(folder.versions, default=0) + 1
+        write_bytes(folder.path / f"earlier/study-{number}.toml", read_bytes(folder.study_file))
+
+
+def _drafted(table: TableFile, asked: Request, kind: str) -> Draft:
+    found = drafted(table, asked)
+    if kind == "number" and not found.study.target.range:
+        raise FieldErrors({"high": "It has only a few values. Give its lowest and its highest."})
+    return found
 
 
 def _terms(folder: Mediator) -> dict[str, object]:
@@ -142,8 +227,10 @@ def _request(folder: Mediator, form: Form) -> Request:
     event = (
         form.text("event", needed="Choose the column that says how it ended.") if timed else None
     )
-    positive = [cell] if (cell := form.text("positive")) and kind in ("binary", "survival") else []
+    cells = form.text("positive").split(";") if kind in ("binary", "survival") else []
+    positive = [cell.strip() for cell in cells if cell.strip()]
     low, high = form.maybe_number("low"), form.maybe_number("high")
+    low = low if kind == "number" else None
     ranges = {} if high is None or kind == "binary" else {target: (low or 0, high)}
     exposure = form.text("exposure") if counts else None
     name = str(_terms(folder)["name"])
@@ -151,10 +238,10 @@ def _request(folder: Mediator, form: Form) -> Request:
 
 
 def _flags(asked: Request) -> list[str]:
-    cell = "".join(f"={one}" for one in asked.positive)
+    cell = f"={','.join(map(label, asked.positive))}" * bool(asked.positive)
     words = ["--target", asked.target + cell * (not asked.event)]
     words += ["--event", asked.event + cell] if asked.event else []
     words += ["--exposure", asked.exposure] if asked.exposure else ["--count"] * asked.count
     for name, (low, high) in asked.ranges.items():
-        words += ["--range", f"{name}={low:g},{high:g}"]
+        words += ["--range", f"{name}={label(low)},{label(high)}"]
     return words

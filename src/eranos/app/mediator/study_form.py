@@ -16,15 +16,19 @@ BLANK_COLUMNS = 2
 def _cells(text: str) -> list[Scalar]:
     """A whole number is written as one, as a draft has it."""
     cells: list[Scalar] = []
-    for cell in filter(None, (part.strip() for part in text.split(";"))):
+    for cell in _names(text):
         cells.append(cell)
         with suppress(ValueError):
             cells[-1] = int(cell) if str(int(cell)) == cell else cell
     return cells
 
 
+def _names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(";") if part.strip()]
+
+
 def _numbers(text: str) -> list[float]:
-    return [typed_number(part.strip()) for part in text.split(";") if part.strip()]
+    return list(map(typed_number, _names(text)))
 
 
 class Key(NamedTuple):
@@ -42,7 +46,8 @@ KEYS = {
     "event": Key("Status column", ("survival",), str),
     "positive": Key("Cells that mean yes", ("binary", "survival"), _cells, _LIST),
     "negative": Key("Cells that mean no", ("binary", "survival"), _cells, _LIST),
-    "levels": Key("Levels", ("category", "class"), _cells, f"{_LIST} The first is the reference"),
+    "levels": Key("Levels", ("category", "class"), _cells, "As a; b; c, with the reference first"),
+    "proportions": Key("Rough proportions", ("category",), _numbers, "If one is rare: 0.9; 0.1"),
     "low": Key("Lowest", ("number",)),
     "high": Key("Highest", ("number", "count")),
     "center": Key("Typical value", ("number",)),
@@ -65,14 +70,16 @@ _TERMS: dict[str, tuple[str, Callable[[str], Any] | None]] = {
     "rho": ("rewards", lambda text: text if text == "auto" else typed_number(text)),
     "equal_part": ("rewards", typed_number),
     "rows_part": ("rewards", typed_number),
+    "trusted": ("rewards", _names),
     "by": ("describe", str),
 }
 # A fault of a whole column goes beside the first of these fields that its words name.
-_NAMED = {
-    "its center": "center", "a scale": "scale", "as missing": "missing", "breaks": "breaks",
-    "key event": "event", "key positive": "positive", "key negative": "negative",
-    "key rate": "rate", "exposure": "exposure", "range": "high", "level": "levels",
-}  # fmt: skip
+_NAMED = [
+    ("its center", "center"), ("a scale", "scale"), ("as missing", "missing"), ("breaks", "breaks"),
+    ("key event", "event"), ("key positive", "positive"), ("key negative", "negative"),
+    ("key rate", "rate"), ("max_exposure", "max_exposure"), ("exposure", "exposure"),
+    ("proportion", "proportions"), ("range", "high"), ("level", "levels"), ("level", "negative"),
+]  # fmt: skip
 
 
 def fields(terms: Mapping[str, Any], unfilled: Mapping[str, Any]) -> dict[str, str]:
@@ -98,6 +105,8 @@ def study_of(form: Form, before: Mapping[str, Any]) -> Study:
     terms: dict[str, Any] = {**before, "name": form.text("name"), "features": {}}
     kind, places = form.text("target-kind"), {("target",): "target"}
     keys = _keys(form, "target", kind, before.get("target", {}), errors)
+    if not form.text("target-name"):
+        errors["target-name"] = "Name the outcome's column."
     terms["target"] = keys | {"column": form.text("target-name"), "type": kind}
     for at in map(str, range(form.count("columns"))):
         name, kind = form.text(f"{at}-name"), form.text(f"{at}-kind")
@@ -111,17 +120,24 @@ def study_of(form: Form, before: Mapping[str, Any]) -> Study:
             keys = _keys(form, at, kind, before.get("features", {}).get(name, {}), errors)
             terms["features"][name] = keys | {"optional": form.ticked(f"{at}-optional")}
             places["features", name] = at  # type: ignore[index]
-    for key, (heading, read) in _TERMS.items():
-        value = _read(form, key, read, errors) if read else form.ticked(key)
-        kept = {k: one for k, one in terms.get(heading, {}).items() if k != key}
-        terms[heading] = kept if value is None else kept | {key: value}
+    terms |= _headings(form, before, errors)
     if not form.ticked("describe"):
         del terms["describe"]
     for path, words in [] if errors else problems(Study, terms):
-        errors.setdefault(_field(path, words, places), _sentence(path, words))
+        errors.setdefault(_field(path, words, places, form), _sentence(path, words))
     if errors:
         raise FieldErrors(errors)
     return Study.from_dict(terms)
+
+
+def _headings(form: Form, before: Mapping[str, Any], errors: dict[str, str]) -> dict[str, Any]:
+    found = {heading: dict(before.get(heading, {})) for heading, _ in _TERMS.values()}
+    for key, (heading, read) in _TERMS.items():
+        value = found[heading].pop(key, None)
+        if not read or form.text(key) != _text(value):
+            value = _read(form, key, read, errors) if read else form.ticked(key)
+        found[heading] |= {} if value is None else {key: value}
+    return found
 
 
 def _text(value: Any) -> str:
@@ -158,7 +174,8 @@ def _keys(
         if kind in about.kinds:
             value = before.get(key) if untouched else _read(form, name, about.read, errors)
             keys |= {} if value is None else {key: value}
-    if keys.get("levels") != before.get("levels"):
+    same = {key: keys.get(key) == before.get(key) for key in ("levels", "proportions")}
+    if same["proportions"] and not same["levels"]:
         keys.pop("proportions", None)
     needed = {"number": ("low", "high"), "count": ("high",), "category": ("levels",)}
     for key in (key for key in needed.get(kind, ()) if key not in keys):
@@ -168,12 +185,15 @@ def _keys(
     return keys
 
 
-def _field(path: tuple[str | int, ...], words: str, places: Mapping[Any, str]) -> str:
+def _field(path: tuple[str | int, ...], words: str, places: Mapping[Any, str], form: Form) -> str:
     for start, prefix in places.items():
         if path[: len(start)] == start:
-            named = (field for word, field in _NAMED.items() if word in words)
-            key = path[len(start)] if len(path) > len(start) else next(named, "name")
-            return f"{prefix}-{key if key in KEYS else 'high' if key == 'range' else 'name'}"
+            named = [field for word, field in _NAMED if word in words]
+            keys = [str(key).replace("range", "high") for key in path[len(start) :][:1]] or named
+            # A field that this kind of column lacks is hidden, and so would its error be.
+            kind = form.text(f"{prefix}-kind")
+            shown = (key for key in keys if key in KEYS and kind in KEYS[key].kinds)
+            return f"{prefix}-{next(shown, 'name')}"
     if path == ("privacy",):
         return "unit"
     return next((str(key) for key in path[:2] if key in (*_TERMS, "name")), "")

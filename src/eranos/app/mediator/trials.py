@@ -1,28 +1,37 @@
 """Try the study before anyone spends privacy: a plan from row counts, and a simulation on rows."""
 
 import re
+from pathlib import Path
+from typing import Any
 
 from werkzeug.wrappers import Response
 
 import eranos
 from eranos.app.folders import table_file, table_flags
-from eranos.app.forms import Done, FieldErrors, Form, submit
+from eranos.app.forms import Done, FieldErrors, Form, kept, submit
 from eranos.app.mediator.folder import Mediator
+from eranos.app.mediator.rewording import IN_REPORTS
 from eranos.app.pages import blueprint, download, page, report
 from eranos.messages.pages import FILE_NAME as REPORT
 from eranos.records import name_problem
+from eranos.tables.cells import label
 
 pages = blueprint("trials", Mediator)
-_BLANK_PARTIES = 3
+_BLANK_PARTIES, _FEWEST_ROWS = 2, 4
 
 
 @pages.get("/plan")
 def show_plan(folder: Mediator) -> str:
     parties = list(folder.expected.items()) if folder.study_file.exists() else []
-    return page(
-        folder, "plan", parties=parties + [("", None)] * _BLANK_PARTIES,
-        found=report(folder.path / "plan" / REPORT), words=folder.notes.get("plan"),
-    )  # fmt: skip
+    sent = kept(folder, "plan")
+    typed = sum(key.startswith("party-") and bool(sent.text(key)) for key in sent.typed)
+    if not sent.errors:
+        # The list of parties may have changed under Releases since.
+        sent = Form({key: sent.typed[key] for key in ("epsilon", "pot") if key in sent.typed})
+    rows = max(max(len(parties), typed) + _BLANK_PARTIES, _FEWEST_ROWS)
+    rows = max(rows, sum(key.startswith("party-") for key in sent.typed))
+    parties += [("", None)] * (rows - len(parties))
+    return page(folder, "plan", plan=sent, parties=parties, **_shown(folder, "plan"))
 
 
 @pages.post("/plan")
@@ -34,9 +43,10 @@ def plan(folder: Mediator) -> Response:
         found = eranos.plan(folder.study, rows, epsilon=epsilon, pot=pot, progress=True)
         found.save(output)
         eranos.write_report(found, output)
-        words = ["eranos", "plan", folder.study_file, "--epsilon", f"{epsilon:g}"]
+        words = ["eranos", "plan", folder.study_file, "--epsilon", label(epsilon)]
         words += [word for name, count in rows.items() for word in ("--rows", f"{name}={count}")]
-        folder.note(plan=[*map(str, [*words, *["--pot", pot] * bool(pot), "-o", output])])
+        words += [*["--pot", pot] * bool(pot), "-o", output]
+        folder.note_on(folder.study_file, "plan", list(map(str, words)))
         return Done()
 
     return submit(folder, "plan", "Planning", work)
@@ -49,32 +59,31 @@ def ethics(folder: Mediator) -> Response:
 
 @pages.get("/simulate")
 def show_simulation(folder: Mediator) -> str:
-    example = folder.notes.get("example", {})
-    drafted_from = None if example.get("dictionary") else folder.file_in("example")
-    return page(
-        folder, "simulate", file=folder.file_in("rows") or drafted_from,
-        found=report(folder.path / "simulation" / REPORT), words=folder.notes.get("simulation"),
-    )  # fmt: skip
+    return page(folder, "simulate", file=_rows(folder), **_shown(folder, "simulation"))
 
 
 @pages.post("/simulate")
 def simulate(folder: Mediator) -> Response:
     def work(form: Form) -> Done:
-        known = folder.file_in("rows") or folder.file_in("example")
+        known = _rows(folder)
         path = known if known and not form.files else folder.keep(form.file("table"), "rows")
+        dialect, mapping = form.dialect, None
+        if path == folder.file_in("example"):
+            dialect = dialect if any(dialect.values()) else folder.notes["example"]["dialect"]
+            mapping = folder.mapping_file if folder.mapping_file.exists() else None
         by, output = form.text("by") or None, folder.path / "simulation"
         parties = None if by else form.count("parties")
         epsilon, repeats = form.positive("epsilon"), form.count("repeats")
         found = eranos.simulate(
-            folder.study, table_file(path, form.dialect), by=by, parties=parties, epsilon=epsilon,
-            repeats=repeats, rng=0, progress=True,
+            folder.study, table_file(path, dialect, mapping), by=by, parties=parties,
+            epsilon=epsilon, repeats=repeats, rng=0, progress=True,
         )  # fmt: skip
         found.save(output)
         eranos.write_report(found, output)
-        words = ["eranos", "simulate", folder.study_file, path, *table_flags(form.dialect)]
+        words = ["eranos", "simulate", folder.study_file, path, *table_flags(dialect, mapping)]
         words += ["--by", by] if by else ["--parties", parties]
-        words += ["--epsilon", f"{epsilon:g}", "--repeats", repeats, "--seed", 0, "-o", output]
-        folder.note(simulation=list(map(str, words)))
+        words += ["--epsilon", label(epsilon), "--repeats", repeats, "--seed", 0, "-o", output]
+        folder.note_on(folder.study_file, "simulation", list(map(str, words)))
         return Done()
 
     return submit(folder, "simulate", "Simulating", work)
@@ -86,7 +95,23 @@ def money(form: Form) -> str | None:
         return None
     if not re.fullmatch(r"\d+([.,]\d\d?)?", text):
         raise FieldErrors({"pot": "Give an amount such as 10000 or 2500.50, with no other marks."})
-    return text.replace(",", ".")
+    return text.replace(",", ".") if text.strip("0.,") else None
+
+
+def _shown(folder: Mediator, name: str) -> dict[str, Any]:
+    """A report, and whether the study has changed since these pages made it."""
+    words = folder.noted_on(folder.study_file, name)
+    stale = name in folder.notes and not words
+    found = report(folder.path / name / REPORT)
+    for option, words_here in IN_REPORTS.items():
+        found = found and found.replace(option, words_here)
+    return {"found": found, "words": words, "stale": stale}
+
+
+def _rows(folder: Mediator) -> Path | None:
+    example = folder.notes.get("example")
+    has_rows = example and not example["dictionary"]
+    return folder.file_in("rows") or (folder.file_in("example") if has_rows else None)
 
 
 def _parties(form: Form) -> dict[str, int]:
