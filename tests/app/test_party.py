@@ -153,7 +153,7 @@ def test_each_second_round_reads_the_table_of_its_first(visitor):
     assert "has changed since your release" in visitor.get(site.at + "privacy")
     site.release(kind="people", cohort="2027")
     site.pick(patients(900, 2))
-    site.open(site.settle("first") / "north")
+    assert "`eranos" not in site.open(site.settle("first") / "north")
     for rows in ("1,500", "1,200"):
         assert f"over your {rows} rows" in site.post("review-second")
         assert "The release is made" in site.confirm()
@@ -218,3 +218,47 @@ def test_a_message_names_the_place_of_its_fields_once():
     found = for_a_page("party/a/data/t.csv has no header. Give --columns, or --delimiter.")
     assert found.startswith("t.csv has")
     assert found.count("If the file is not read right") == 1
+
+
+def test_a_patients_risk_counts_the_earlier_releases(visitor):
+    def risk(site):
+        query = "outlook?epsilon=1&ledger=north.ledger&new_ledger=north&budget=6"
+        return int(re.search(r"(\d+) in 100", visitor.get(site.at + query))[1])
+
+    first, second = (Site(visitor, rents(name=name, features={}), flats(900)) for name in "ab")
+    assert risk(second) == 56
+    Site(visitor, rents(), flats(900)).release(epsilon="3")
+    assert risk(first) > 64
+
+
+def test_a_correction_opens_a_second_round_of_its_own(visitor):
+    site = Site(visitor, wards(), patients(1500))
+    site.release()
+    site.pick(patients(1500)[:-50])
+    site.release(kind="correction", corrected="main")
+    assert "Do not send it" in visitor.text
+    site.open(site.settle("first") / "north")
+    (copy,) = Path().glob("party/*/for-round-2/*/data/*")
+    copy.write_bytes(copy.read_bytes()[:500])
+    assert "over your 1,450 rows" in site.post("review-second")
+    site.confirm()
+    assert "No check failed" in site.open(site.settle("second") / "north")
+
+
+def test_own_names_and_codes_lead_to_the_mapping(visitor):
+    table = patients(600).replace({"yes": "ja", "no": "nein"}).rename(columns={"died": "Tod"})
+    site = Site(visitor, wards())
+    assert "has no column 'died'. Choose your own column" in site.pick(table)
+    assert "Go on to privacy" not in site.post("mapping", {"from-0": "Tod"})
+    codes = {"cell-0-0": "ja", "means-0-0": "=yes", "cell-0-1": "nein", "means-0-1": "=no"}
+    assert "600 of 600 rows" in site.post("mapping", codes | {"from-0": "Tod"})
+
+
+def test_a_folder_without_its_interim_model_can_be_completed(visitor):
+    site = Site(visitor, wards(), patients(1500))
+    site.release()
+    folder = site.settle("first") / "north"
+    files = [folder / "statement.json", folder / "reward"]
+    assert "cut short" in site.post("reward", received=[*files, ("interim.json", b"{")])
+    assert "second round is open" not in site.post("reward", received=files)
+    assert "second round is open" in site.open(folder)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
+from markupsafe import Markup
+
 from eranos.app.mediator.rewording import MESSAGES
 from eranos.display.text import counted, listed
 from eranos.inference.families.table import family_of
@@ -64,6 +66,13 @@ _ON_A_PAGE: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"Give that name to --party": "Open the study under that name",
     r"Give that one to --ledger": "Choose that one under “Who pays”",
     r"a new --cohort": "a cohort of their own",
+    r"See `eranos status`, or fetch with --wait\.": "Try again when the others have sent theirs.",
+    r"fetch that round's reward with --wait": "fetch again when that round has closed",
+    r"Make another: with a new --round.*?corrected one\.": "To count again, release a correction.",
+    r"Release a correction with --replace, .*?new --cohort\.": (
+        "Under “Privacy”, release a correction, or other people under a name of their own."
+    ),
+    r"Check the path, or ask its sender": "Ask its sender",
     r"any --ca\b": "any certificate",
     r"settle with --amended \(amended=True\)": "tick “Settle under the amended terms”",
     r"with --decimal \. or --decimal ,": "with --decimal",
@@ -72,6 +81,23 @@ _ON_A_PAGE: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"--(ledger|party|cohort|pot|epsilon|study)\b": r"the \1",
     r" ?\([^()]* in Python\)| ?\(in Python, [^()]*\)": "",
 }
+# These have no character that HTML escapes.
+_IN_A_STATEMENT = {
+    "with `eranos release --from` and the interim.json in your folder": "under “Release”",
+    "runs `eranos release --from` with the interim.json in its folder": "makes a second release",
+    " Settle those releases with --previous.": "",
+    "with `eranos show` and `eranos predict`, adding --own-data to": "under “Predict”, which can",
+    "with `eranos release --replace`": "under “Privacy”",
+    "as `eranos release` wrote it": "as it was saved",
+    "its own --cohort": "its own cohort",
+}
+
+
+def for_a_reader(statement: Markup) -> Markup:
+    """A statement's page, with its commands as the steps that do the same."""
+    for command, step in _IN_A_STATEMENT.items():
+        statement = statement.replace(command, step)
+    return statement
 
 
 def for_a_page(message: str) -> str:

@@ -52,7 +52,7 @@ class Party(Folder):
         made = bool(self.made)
         return [
             Step("terms", "The study", True),
-            Step("table", "Your table", self.checked is not None),
+            Step("table", "Your table", bool(self.checked and self.checked["used"])),
             Step("privacy", "Privacy", made),
             Step("release", "Release", made),
             Step("reward", "Reward", self.verified is not None),

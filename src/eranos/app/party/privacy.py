@@ -1,5 +1,6 @@
 """Choose epsilon, and see what it means for a patient, for the budget, and for the results."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from eranos.inference.families.table import family_of
 from eranos.privacy.accounting import Event, composed_epsilon, noise_multiplier, remaining_epsilon
 from eranos.privacy.budget import DEFAULT_COHORT
 from eranos.privacy.ledger import Ledger, read
-from eranos.privacy.tradeoff import best_accuracy, best_power, separation
+from eranos.privacy.tradeoff import best_accuracy, separation
 from eranos.records import name_problem
 from eranos.simulation.forecast import choice
 from eranos.simulation.forecast.wording import shown_margin
@@ -183,7 +184,9 @@ def _ledger(folder: Party, form: Form) -> tuple[Path, float | None]:
 
 
 def _ledger_name(form: Form) -> str:
-    return file_name(form.text("new_ledger")) + LEDGER
+    """A sign that no file's name may have would turn all of it into a hash."""
+    name = " ".join(re.sub(r"[^\w.+&()',-]", " ", form.text("new_ledger")).split())
+    return file_name(name.strip(".") or form.text("new_ledger")) + LEDGER
 
 
 def _outlook(folder: Party, form: Form) -> dict[str, Any]:
@@ -193,9 +196,11 @@ def _outlook(folder: Party, form: Form) -> dict[str, Any]:
         chosen = Choice.of(folder, Form({**form.typed, **unnamed}))
     except InputError as error:
         return {"problem": str(error)}
-    mu = separation(chosen.total, folder.study.privacy.delta)
-    found = {"choice": chosen, "right": best_accuracy(mu), "found": float(best_power(mu, 0.01))}
-    found |= spending(folder, chosen)
+    found = spending(folder, chosen)
+    found["choice"] = chosen
+    # An attacker has these people's earlier releases too.
+    mu = separation(max(found["after"], chosen.total), folder.study.privacy.delta)
+    found["right"] = best_accuracy(mu)
     if forecast := folder.forecast:
         measure = family_of(Encoding.of(folder.study)).measure
         figures = choice.at(forecast["curve"], chosen.total)

@@ -5,6 +5,7 @@ import re
 import secrets
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from decimal import ROUND_CEILING
 from pathlib import Path
 from typing import Any
@@ -54,8 +55,11 @@ def review_second(folder: Party) -> Response:
             return Done("No second release is awaited now.", "release")
         ledger = folder.ledgers_folder / folder.ledger.path.name
         asked = {"ledger": str(ledger), "cohort": folder.to_refine}
-        asked["copy"] = folder.unrefined[folder.to_refine].path.stem
-        return _reviewed(folder, asked | {"interim": str(folder.verified / INTERIM)})
+        asked["interim"] = str(folder.verified / INTERIM)
+        # The party's own file is the way out if the copy is damaged.
+        with suppress(InputError):
+            return _reviewed(folder, asked | {"copy": folder.unrefined[folder.to_refine].path.stem})
+        return _reviewed(folder, asked)
 
     return submit(folder, "release", "Preparing the review", work, rows=_rows(folder))
 

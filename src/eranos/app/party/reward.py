@@ -24,6 +24,7 @@ from eranos.errors import InputError
 from eranos.files import LARGEST_FILE, check_size, write_bytes
 from eranos.mediator.published import descriptions
 from eranos.messages.pages import FILE_NAME as REPORT
+from eranos.messages.release import FILE_NAME as INTERIM, Interim
 from eranos.messages.statement import FILE_NAME as STATEMENT, SUMMARY, Statement
 from eranos.report.writing import write_party_page
 
@@ -35,12 +36,13 @@ _NOT_A_FOLDER = "This is not a party's folder. Choose the zip file that the medi
 @pages.get("/reward")
 def reward(folder: Party) -> str:
     verified, found = folder.verified, folder.verification
+    shown = verified and report(verified / REPORT)
     described = descriptions(verified, None).values() if verified else ()
     words = ["eranos", "verify", folder.received, "--study", folder.study_file]
     for made in folder.made[: found["releases"] if found else None]:
         words += ["--release", made.path]
     return page(
-        folder, "reward", verification=found, statement=verified and report(verified / REPORT),
+        folder, "reward", verification=found, statement=shown and wording.for_a_reader(shown),
         tables=[one._shown() for one in described], key_file=key_file(folder.name),
         files=sorted(path.name for path in verified.glob("*.csv")) if verified else [],
         words=words, failure=folder.notes.get("failure"),
@@ -95,7 +97,11 @@ def receive(folder: Party, source: Path) -> Done:
     folder.note(failure=None)
     if not (source / STATEMENT).exists():
         raise FieldErrors({"received": _NOT_A_FOLDER})
+    if not (source / "reward").exists():
+        raise FieldErrors({"received": "The file “reward” is not among these. Choose them all."})
     statement = Statement.load(source / STATEMENT)
+    if (source / INTERIM).exists():
+        Interim.load(source / INTERIM)
     if statement.name != folder.name:
         text = f"This folder is for {statement.name!r}, and you are {folder.name!r}."
         raise InputError(f"{text} Tell the mediator, and ask for your own.")
@@ -111,7 +117,10 @@ def receive(folder: Party, source: Path) -> Done:
     last, before = folder.received, numbered(folder.path / "received", STATEMENT)
     if last and folder.verified and folder.verification:
         if _same(last, source):
-            return Done("You had opened this already.", "reward")
+            # It may have come without some of its files the first time.
+            shutil.copytree(source, last, dirs_exist_ok=True)
+            _note(folder, last, found, count)
+            return Done("This is the reward that you have already.", "reward")
         if count < folder.verification["releases"] or any(_same(one, source) for one in before):
             raise InputError("This is of an earlier round than the one that you have, which stays.")
     target = folder.path / "received" / f"round-{number_of(last) + 1 if last else 1}"

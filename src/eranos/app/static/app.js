@@ -35,6 +35,12 @@ if (choice) {
     const answer = await fetch(`${choice.dataset.outlook}?${query}`), html = await answer.text();
     if (asked === latest && answer.ok) document.getElementById("outlook").innerHTML = html;
   });
+  // Enter would press the form's first button, which is the review's.
+  choice.addEventListener("keydown", event => {
+    if (event.key !== "Enter" || !event.target.name?.startsWith("others")) return;
+    event.preventDefault();
+    choice.querySelector("[formaction]").click();
+  });
   place();
 }
 
