@@ -160,7 +160,7 @@ def test_a_logistic_study_of_two_rounds(person, tmp_path):
         }
     )
     north.click("Predict", expect="2 predictions")
-    young, old = pd.read_csv(north.save("Save all predictions")).probability
+    young, old = pd.read_csv(north.save("Save all predictions")).prediction
     assert young < 0.1 < 0.4 < old
 
 

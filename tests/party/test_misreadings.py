@@ -62,6 +62,14 @@ def test_a_long_tail_is_no_code(seed):
     assert not any("code for missing" in warning for warning in report.warnings)
 
 
+def test_a_category_in_another_coding_stops_a_release_until_it_is_mapped(saved, stopped):
+    table = flats(500).assign(lift=flats(500).lift + 1)
+    stopped(rents(), saved(table), "'lift' seems to be coded in another way .* no cell is '0'")
+    assert_same(rents(), saved(table, columns={"lift": {"codes": {"1": 0, "2": 1}}}), flats(500))
+    unknowns = flats(500).assign(lift=[0, 1, "?", "?"] * 125)
+    assert not any("another way" in one for one in eranos.check(rents(), unknowns).warnings)
+
+
 SUMS = {"rent": 4e5, "area": 21000.0, "lift": 150}
 NAMED = flats(300).assign(name=[f"flat {row}" for row in range(300)])
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from eranos.arrays import Ints
 from eranos.display.text import counted, listed, quoted
-from eranos.study.codes import NumberCode, amount_code
+from eranos.study.codes import LevelCode, NumberCode, amount_code
 from eranos.study.rows import Block, RowReader
+from eranos.study.tallies import Tally
 from eranos.tables.cells import ABSENT, label
 from eranos.tables.missing_codes import suspected
 
@@ -22,6 +23,8 @@ _MOST_TOTALS = 3
 _FEWEST_PEOPLE, _SELDOM = 10, 0.02
 # A feature that is filled in this many times as often where there is no outcome belongs there.
 _MOSTLY = 10
+# The part of a category's cells, and the number, that the study may fail to list.
+_MUCH_UNLISTED, _FEWEST_UNLISTED = 0.02, 5
 
 
 class OncePerPerson:
@@ -63,6 +66,8 @@ def misreadings(reader: RowReader, once: OncePerPerson) -> Iterator[str]:
     for code in reader.codes:
         if isinstance(code, NumberCode) and code != amount_code(code.name):
             yield from _missing_codes(reader, code)
+        elif isinstance(code, LevelCode) and code.name in reader.encoding.study.features:
+            yield from _other_coding(code, reader.tallies[code.name])
     yield from _on_other_rows(reader, set(once.found()))
 
 
@@ -95,6 +100,17 @@ def _missing_codes(reader: RowReader, code: NumberCode) -> Iterator[str]:
             "looks like a code for missing, and would be clipped as a measurement. In a --mapping, "
             f"under {_heading(code.name)}, put missing = [{', '.join(shown)}], or for a "
             f'measurement codes = {{ "{shown[0]}" = {shown[0]} }}.'
+        )
+
+
+def _other_coding(code: LevelCode, tally: Tally) -> Iterator[str]:
+    """Coded 1 and 2 for 0 and 1, the second level is lost and the first takes its place."""
+    unused = [level for at, level in enumerate(code.levels) if not tally.levels[at]]
+    if unused and tally.unreadable > max(_MUCH_UNLISTED * tally.cells, _FEWEST_UNLISTED):
+        yield (
+            f"Column {code.name!r} seems to be coded in another way than the study's: no cell is "
+            f"{quoted(unused)}, and {tally.unreadable:,} such as {quoted(tally.examples)} would "
+            "count as missing. Say what each code means, in a --mapping."
         )
 
 
