@@ -198,6 +198,16 @@ def test_a_pot_can_be_paid_if_no_second_release_comes(visitor, tmp_path):
     assert total() == 40
 
 
+def test_a_simulation_reads_the_example_as_the_draft_did(visitor):
+    visitor.post("/mediate", title="wards")
+    table = "t.csv", patients(300).to_csv(index=False, header=False).encode()
+    visitor.post(f"/{HERE}/example", table=table, columns=",".join(patients(1)))
+    send(visitor, "draft", {"target": "died"}, tick=["These rows"])
+    visitor.get(f"/{HERE}/simulate")
+    send(visitor, "simulate", {"by": "site"})
+    assert all(words in errors(visitor)["by"] for words in ("smoker", "Correct the name"))
+
+
 def test_a_plan_says_when_the_study_has_changed(visitor):
     begun(visitor)
     (HERE / "plan").mkdir()

@@ -84,6 +84,14 @@ def test_an_error_is_beside_its_field_and_keeps_what_was_typed(visitor, field, t
     assert shown(visitor, "study") == before
 
 
+def test_a_column_that_is_left_out_takes_its_terms_along(visitor):
+    visitor.post("/mediate", existing=STUDIES[0].with_name("returns.toml"))
+    send(visitor, "study", {"0-kind": "out"})
+    assert [*errors(visitor)] == ["by"]
+    send(visitor, "study", {"by": ""})
+    assert ([*stored().features], stored().model.terms) == (["age", "priors"], ())
+
+
 def test_more_columns_keep_what_was_typed(visitor):
     opened(visitor, wards(features={f"x{at}": {"range": [0, 1]} for at in range(60)}))
     typed = shown(visitor, "study") | {"0-high": "2"}
@@ -107,7 +115,9 @@ def test_a_draft_speaks_of_fields_and_can_be_made_again(visitor):
 
 def test_several_cells_can_mean_the_event(visitor):
     from_file(visitor, patients(400).assign(grade=np.arange(400) % 4).to_csv(index=False).encode())
-    send(visitor, "draft", {"target": "grade", "positive": "7"}, tick=["These rows"])
+    send(visitor, "draft", {"target": "age"}, tick=["These rows"])
+    assert [*errors(visitor)] == ["positive"]
+    send(visitor, "draft", {"target": "grade", "positive": "7"})
     assert [*errors(visitor)] == ["positive"]
     send(visitor, "draft", {"positive": "2; 3"})
     assert stored().target.positive == (2, 3)

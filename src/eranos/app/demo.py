@@ -60,7 +60,8 @@ def set_up() -> Party:
     sizes = {name: round(len(table), -2) for name, table in tables.items()}
     mediator.note(title=study.name, parties=sizes)
     visitor.note(title=study.name, name=_VISITOR)
-    for name in _OTHERS:
+    done = {one.party for one in Mediator(mediator.slug).arrived.values()}
+    for name in (one for one in _OTHERS if one not in done):
         ledger = eranos.Ledger(mediator.path / "other-parties" / f"{name}{LEDGER}", budget=BUDGET)
         take_in(
             mediator,

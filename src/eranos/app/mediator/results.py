@@ -11,6 +11,7 @@ import eranos
 from eranos.app.folders import file_name
 from eranos.app.forms import Done, FieldErrors, Form, submit
 from eranos.app.mediator.folder import Mediator
+from eranos.app.mediator.rewording import in_a_report
 from eranos.app.pages import blueprint, download, number_of, page, report, zipped
 from eranos.display.forest import rendered
 from eranos.errors import InputError
@@ -43,7 +44,7 @@ def results(folder: Mediator) -> str:
     )
     return page(
         folder, "results", round=round, number=number_of(round), parties=summary.parties,
-        numbers=list(map(number_of, folder.rounds)), found=report(round / REPORT),
+        numbers=list(map(number_of, folder.rounds)), found=in_a_report(report(round / REPORT)),
         audit=audit, words=words, left_out=summary.left_out,
         awaited=round == folder.rounds[-1] and _provisional(folder),
     )  # fmt: skip

@@ -1,9 +1,11 @@
 """What the mediator's pages say where a message names an option or a key of the study's file."""
 
+from markupsafe import Markup
+
 _EVENT = "under “Cells that mean the event”"
 _AGAIN = "choose “Start again from a file”"
 MESSAGES = {
-    # A draft.
+    # A draft, and the form of a study.
     r"as in --(?:target|event) \"?[^=]*=(.*?)\"? \(positive= in Python\)\.": r"such as \1.",
     r"For the other way round, give --target .*? in Python\)\.": (
         "For the other way round, swap the cells that mean yes and no below."
@@ -30,9 +32,17 @@ MESSAGES = {
     ),
     r"Add a public center and scale to each": "Give each a typical value and spread",
     r"and move the breaks": "and move the times",
-    # A plan and a simulation.
+    r"has equal_part and rows_part that add": "and the equal part add",
+    r"has max_rows but no unit, the column that identifies a person": (
+        "is needed if a person can have several rows"
+    ),
+    r"needs breaks that (rise from 0 .*?), such as \[0, 12, 24, 60\]": (
+        r"needs times that \1, such as 0; 12; 24; 60"
+    ),
+    # A simulation and an analysis.
     r"--by \(by=\), the column": "the column",
     r"or with --parties \(parties=\)": "or a number of parties",
+    r"agree to publish = true": "agree that every party gets the table",
     # A settlement.
     r"leave it out with --without NAME, or on a network take it off \[members\]": (
         "put its release aside, or tick it under “Leave a party out”"
@@ -58,8 +68,16 @@ MESSAGES = {
     ),
 }
 # These hold no one's own text, so they can be replaced in a report's HTML.
-IN_REPORTS = {
+_IN_REPORTS = {
     "A --proxy would": "A simulation on rows would",
     "a --proxy": "a simulation on rows",
     " Name those with --lacks.": "",
+    "rounds = 2 under [model]": "two rounds in the study",
+    "settle with --previous --amended": "settle under the amended terms",
 }
+
+
+def in_a_report(html: Markup | None) -> Markup | None:
+    for option, words in _IN_REPORTS.items():
+        html = html and html.replace(option, words)
+    return html

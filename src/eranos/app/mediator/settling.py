@@ -149,6 +149,10 @@ def _asked(folder: Mediator, form: Form) -> _Asked:
     )
     if not (folder.pending or (folder.rounds and (pot or amended or without or readmit))):
         raise InputError("There is nothing new to settle. Add a release, or a pot.")
+    settled = {one.party for one in folder.settled}
+    changed = {*without} & settled or {one.party for one in folder.pending.values()} - {*without}
+    if without and not (changed or readmit or amended):
+        raise InputError("That leaves no new release to settle. Put its release aside instead.")
     if form.files.get("validation"):
         folder.keep(form.file("validation"), "validation")
     # A round keeps no release of a party that it leaves out, so all of those are given again.

@@ -212,6 +212,9 @@ def _drafted(table: TableFile, asked: Request, kind: str) -> Draft:
     found = drafted(table, asked)
     if kind == "number" and not found.study.target.range:
         raise FieldErrors({"high": "It has only a few values. Give its lowest and its highest."})
+    if kind == "binary" and found.study.target.range:
+        said = "It holds several numbers. Name those that mean the event, or make it “A number”."
+        raise FieldErrors({"positive": said})
     return found
 
 

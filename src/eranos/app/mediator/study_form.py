@@ -80,6 +80,7 @@ _NAMED = [
     ("key rate", "rate"), ("max_exposure", "max_exposure"), ("exposure", "exposure"),
     ("proportion", "proportions"), ("range", "high"), ("level", "levels"), ("level", "negative"),
 ]  # fmt: skip
+_OF_THE_WHOLE = {"describes by": "by", "equal_part and rows_part": "rows_part"}
 
 
 def fields(terms: Mapping[str, Any], unfilled: Mapping[str, Any]) -> dict[str, str]:
@@ -108,7 +109,7 @@ def study_of(form: Form, before: Mapping[str, Any]) -> Study:
     if not form.text("target-name"):
         errors["target-name"] = "Name the outcome's column."
     terms["target"] = keys | {"column": form.text("target-name"), "type": kind}
-    for at in map(str, range(form.count("columns"))):
+    for at in (rows := list(map(str, range(form.count("columns"))))):
         name, kind = form.text(f"{at}-name"), form.text(f"{at}-kind")
         if kind == "out" or not (name or any(form.text(f"{at}-{key}") for key in KEYS)):
             continue
@@ -121,6 +122,10 @@ def study_of(form: Form, before: Mapping[str, Any]) -> Study:
             terms["features"][name] = keys | {"optional": form.ticked(f"{at}-optional")}
             places["features", name] = at  # type: ignore[index]
     terms |= _headings(form, before, errors)
+    # An interaction or a curve has no field, and goes when its column is left out.
+    out = {form.text(f"{at}-name") for at in rows if form.text(f"{at}-kind") == "out"}
+    if further := terms["model"].get("terms"):
+        terms["model"]["terms"] = [one for one in further if out.isdisjoint(one["columns"])]
     if not form.ticked("describe"):
         del terms["describe"]
     for path, words in [] if errors else problems(Study, terms):
@@ -194,6 +199,8 @@ def _field(path: tuple[str | int, ...], words: str, places: Mapping[Any, str], f
             kind = form.text(f"{prefix}-kind")
             shown = (key for key in keys if key in KEYS and kind in KEYS[key].kinds)
             return f"{prefix}-{next(shown, 'name')}"
+    for field in (field for word, field in _OF_THE_WHOLE.items() if word in words):
+        return field
     if path == ("privacy",):
         return "unit"
     return next((str(key) for key in path[:2] if key in (*_TERMS, "name")), "")

@@ -10,8 +10,9 @@ import eranos
 from eranos.app.folders import table_file, table_flags
 from eranos.app.forms import Done, FieldErrors, Form, kept, submit
 from eranos.app.mediator.folder import Mediator
-from eranos.app.mediator.rewording import IN_REPORTS
+from eranos.app.mediator.rewording import in_a_report
 from eranos.app.pages import blueprint, download, page, report
+from eranos.errors import InputError
 from eranos.messages.pages import FILE_NAME as REPORT
 from eranos.records import name_problem
 from eranos.tables.cells import label
@@ -74,10 +75,13 @@ def simulate(folder: Mediator) -> Response:
         by, output = form.text("by") or None, folder.path / "simulation"
         parties = None if by else form.count("parties")
         epsilon, repeats = form.positive("epsilon"), form.count("repeats")
-        found = eranos.simulate(
-            folder.study, table_file(path, dialect, mapping), by=by, parties=parties,
-            epsilon=epsilon, repeats=repeats, rng=0, progress=True,
-        )  # fmt: skip
+        try:
+            found = eranos.simulate(
+                folder.study, table_file(path, dialect, mapping), by=by, parties=parties,
+                epsilon=epsilon, repeats=repeats, rng=0, progress=True,
+            )  # fmt: skip
+        except InputError as error:
+            raise _beside_its_field(error, by) from None
         found.save(output)
         eranos.write_report(found, output)
         words = ["eranos", "simulate", folder.study_file, path, *table_flags(dialect, mapping)]
@@ -102,10 +106,14 @@ def _shown(folder: Mediator, name: str) -> dict[str, Any]:
     """A report, and whether the study has changed since these pages made it."""
     words = folder.noted_on(folder.study_file, name)
     stale = name in folder.notes and not words
-    found = report(folder.path / name / REPORT)
-    for option, words_here in IN_REPORTS.items():
-        found = found and found.replace(option, words_here)
+    found = in_a_report(report(folder.path / name / REPORT))
     return {"found": found, "words": words, "stale": stale}
+
+
+def _beside_its_field(error: InputError, by: str | None) -> InputError:
+    """Only a party's pages have a mapping."""
+    said = re.sub(r"[A-Z][^.]*--mapping[^.]*\.$", "Correct the name, or the file.", str(error))
+    return FieldErrors({"by": said}) if f"no column {by!r}" in said else InputError(said)
 
 
 def _rows(folder: Mediator) -> Path | None:
