@@ -64,6 +64,7 @@ def test_each_kind_of_outcome_by_hand(visitor, kind, keys):
     assert {*errors(visitor)} <= {f"target-{key}" for key in keys}
     assert "is saved" in send(visitor, "study", {f"target-{k}": one for k, one in keys.items()})
     assert (stored().target.type, [*stored().features]) == (kind, ["x"])
+    assert ("need the command line" in visitor.text) == (kind == "class")
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,10 @@ MESSAGES = {
     r"--by \(by=\), the column": "the column",
     r"or with --parties \(parties=\)": "or a number of parties",
     r"agree to publish = true": "agree that every party gets the table",
+    r"rounds = 2 under \[model\], and settle with --previous --amended": (
+        "two rounds, and settle under the amended terms"
+    ),
+    r"releases with --previous\.": "releases in a further round.",
     # A settlement.
     r"leave it out with --without NAME, or on a network take it off \[members\]": (
         "put its release aside, or tick it under “Leave a party out”"
@@ -72,8 +76,12 @@ _IN_REPORTS = {
     "A --proxy would": "A simulation on rows would",
     "a --proxy": "a simulation on rows",
     " Name those with --lacks.": "",
-    "rounds = 2 under [model]": "two rounds in the study",
+    "rounds = 2 under [model]": "two rounds",
     "settle with --previous --amended": "settle under the amended terms",
+    "runs `eranos release --from` with the interim.json in its folder": (
+        "makes a further release from the folder that you send it"
+    ),
+    "Settle those releases with --previous.": "Then settle those releases.",
 }
 
 

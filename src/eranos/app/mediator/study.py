@@ -19,6 +19,7 @@ from eranos.study.drafting.dictionary import read_dictionary
 from eranos.study.drafting.draft import drafted
 from eranos.study.drafting.request import Request
 from eranos.study.drafting.sheet import Draft
+from eranos.study.kinds import kind_of
 from eranos.study.terms import Study
 from eranos.tables.cells import label
 from eranos.tables.opening import open_table
@@ -58,6 +59,7 @@ def study(folder: Mediator) -> str:
         example=notes.get("example"), edit=replace(sent, typed=shown), keys=study_form.KEYS,
         sections=list(wording.terms(folder.study)) if written else [], draft=notes.get("draft"),
         mapping=folder.mapping_file.exists(), unsaved=bool(sent.typed),
+        trained=written and not kind_of(folder.study).has_table,
     )  # fmt: skip
 
 
