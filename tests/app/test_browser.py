@@ -263,3 +263,20 @@ def test_a_million_rows_show_progress_and_can_be_cancelled(person, tmp_path):
     party.click("Confirm and spend", expect="The release is made")
     count = eranos.Release.load(party.save("Save ")).statistics.noisy_count
     assert count == pytest.approx(10**6, abs=1000)
+
+
+def test_the_demo_by_keyboard_alone(person):
+    visitor = person("visitor")
+    steps = ["Start the demo", "See your table", "Go on to privacy", "Review the release"]
+    steps += ["Confirm and spend", "Hand it to the mediator", "Settle round 1", "Give north"]
+    for name in steps:
+        control = visitor.control(name)
+        for _ in range(60):
+            visitor.page.keyboard.press("Tab")
+            if control.evaluate("control => control === document.activeElement"):
+                break
+        assert control.evaluate("control => control.matches(':focus-visible')"), name
+        with visitor.page.expect_navigation():
+            visitor.page.keyboard.press("Enter")
+        visitor.wait()
+    assert "Verified." in visitor.text
