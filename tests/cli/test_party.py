@@ -7,7 +7,7 @@ import pytest
 
 import eranos
 from cli.lines import NEW, RELEASE
-from helpers import flats
+from helpers import CITIES, flats
 
 
 @pytest.mark.parametrize(("stated", "epsilon"), [(0.1, 1.20), (1, 4.38)])
@@ -32,7 +32,7 @@ def test_a_repeat_restores_a_lost_release_for_free(run):
 
 
 def test_warnings_can_stop_a_release_before_its_charge(run, monkeypatch):
-    flats(90).assign(city="Bergen").to_csv("a.csv")
+    flats(92).assign(city=[*CITIES, "Bergen"] * 23).to_csv("a.csv")
     assert "'Bergen'" in run(f"{NEW} --strict", status=2).err
     with monkeypatch.context() as terminal:
         for stream in (sys.stdin, sys.stderr):

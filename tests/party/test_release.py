@@ -132,7 +132,7 @@ def test_a_release_holds_only_allowed_fields_and_no_planted_value(tmp_path, ledg
         ({"rent": flats(200).rent * 8}, r"log\(rent\) has a mean of 9"),
         ({"area": 70 + (flats(200).area - 70) / 10}, "area has a standard deviation of 1.9"),
         ({"area": flats(200).area * 10.76}, "outside the study's range"),
-        ({"city": "Bergen"}, "200 cells outside its levels.*'Bergen'"),
+        ({"city": [*CITIES, "Bergen"] * 50}, "50 cells outside its levels.*'Bergen'"),
     ],
 )
 def test_doubts_are_raised_before_the_charge(ledger, change, message):

@@ -12,6 +12,7 @@ from eranos.app.folders import Folder, table_file, table_flags
 from eranos.app.pages import Step, numbered
 from eranos.errors import InputError
 from eranos.files import explained, read_bytes, write_bytes
+from eranos.inference.cohorts import READERS
 from eranos.messages.base import folder_name
 from eranos.messages.release import FILE_NAME as INTERIM, Release
 from eranos.messages.statement import FILE_NAME as STATEMENT
@@ -187,7 +188,8 @@ class Party(Folder):
 
     def _is_ours(self, charge: Charge) -> bool:
         request = charge.request
-        ours = request.party == self.name and request.method == "statistics"
+        reader = READERS.get(request.method)
+        ours = request.party == self.name and bool(reader and reader.summed)
         return ours and request.encoding_hash in self._hashes
 
     @cached_property
