@@ -15,6 +15,7 @@ import tomlkit
 import eranos
 from consortium import running
 from eranos.cli import main
+from eranos.tables.mapping import SiteMapping
 from manual.pages import ROOT, blocks, commands
 
 # What is not run, and why. test_references.py checks that its targets and files exist.
@@ -55,7 +56,10 @@ class Reader(ExitStack):
         exec(compile("\n" * block.line + block.code, ROOT / page, "exec"), self.names)
 
     def toml(self, block, page):
-        """The block's keys join those of study.toml, which must then be a study."""
+        """A mapping, or keys that join those of study.toml, which must then be a study."""
+        if block.code.startswith("[columns."):
+            SiteMapping.of(tomllib.loads(block.code))
+            return
         path = Path("study.toml")
         code = re.sub(r"(\w+)'S PUBLIC KEY", _public_key, block.code)
         terms = tomllib.loads(path.read_text("utf-8")) if path.exists() else {}

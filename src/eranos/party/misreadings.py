@@ -23,6 +23,8 @@ _MOST_TOTALS = 3
 _FEWEST_PEOPLE, _SELDOM = 10, 0.02
 # A feature that is filled in this many times as often where there is no outcome belongs there.
 _MOSTLY = 10
+# So small a part of the cells moves no estimate once it is clipped, whatever it stands for.
+_HARMLESS = 1e-4
 # The part of a category's cells, and the number, that the study may fail to list.
 _MUCH_UNLISTED, _FEWEST_UNLISTED = 0.02, 5
 
@@ -92,11 +94,12 @@ def _missing_codes(reader: RowReader, code: NumberCode) -> Iterator[str]:
     counts = dict(zip(values.tolist(), seen.values(), strict=True))
     meant = {label(new) for new in rule.codes.values()} if rule else set()
     found = suspected(values, np.array(list(seen.values())), low, high, scale)
-    if codes := [one for one in found if label(one) not in meant]:
+    codes = [one for one in found if label(one) not in meant]
+    if (cells := sum(map(counts.__getitem__, codes))) > _HARMLESS * tally.present:
         shown = list(map(label, codes))
         yield (
             f"Column {code.name!r} has {listed(shown)} in "
-            f"{counted(sum(map(counts.__getitem__, codes)), 'cell')}, outside its range. That "
+            f"{counted(cells, 'cell')}, outside its range. That "
             "looks like a code for missing, and would be clipped as a measurement. In a --mapping, "
             f"under {_heading(code.name)}, put missing = [{', '.join(shown)}], or for a "
             f'measurement codes = {{ "{shown[0]}" = {shown[0]} }}.'
