@@ -22,6 +22,7 @@ def faults_of(infer):
     ("infer", "faults"),
     [(noise_aware, set()), (noise_ignored, {"coverage", "rises", "pays nothing for noise"})],
 )
+@pytest.mark.slow
 def test_intervals_cover_and_value_follows_epsilon(infer, faults):
     assert EPSILONS == (0.001, 0.1, 1, 10)
     assert faults_of(infer) == faults

@@ -66,6 +66,7 @@ def test_the_extremes_need_the_variance_learned_and_the_clipping_undone(
     assert 0.95 > ours >= 0.85 > control
 
 
+@pytest.mark.slow
 def test_two_rounds_cover_where_one_fixed_line_does_not(monkeypatch):
     def coverage(rounds):
         # With next to no offset, which would otherwise widen the intervals over any bias.

@@ -42,6 +42,7 @@ def swept():
     return simulate(parties=[500, 40], learning_rate=[1e-4, 1.0])
 
 
+@pytest.mark.slow
 def test_each_model_is_scored_and_the_training_terms_reach_the_training():
     stuck, moving = swept().simulations
     assert moving.study.model.training.learning_rate == 1

@@ -36,10 +36,12 @@ def faults_of(result):
     return {name for name, passed in tests.items() if not passed}
 
 
+@pytest.mark.slow
 def test_the_survey_at_epsilon_2():
     assert faults_of(survey(2)) == set()
 
 
+@pytest.mark.slow
 def test_the_survey_fails_the_same_test_under_overwhelming_noise():
     result = survey(0.001)
     assert faults_of(result) == {"near the pooled fit", "the smallest gain"}

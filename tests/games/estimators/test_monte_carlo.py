@@ -24,6 +24,7 @@ TOLERANCE = 3 * np.sqrt(0.95 * 0.05 / REPEATS)
         (games.interactions, "accuracy", {"max_evaluations": 1000}),
     ],
 )
+@pytest.mark.slow
 def test_95_percent_intervals_cover(valuation, name, options):
     game = tabled(name, 10)
     exact, runs = valuation(game), [valuation(game, rng=s, **options) for s in range(REPEATS)]

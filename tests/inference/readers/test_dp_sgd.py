@@ -21,6 +21,7 @@ from worlds import world
 
 
 @pytest.mark.parametrize("encoding", [logistic(1), world(3)], ids=["logistic", "linear"])
+@pytest.mark.slow
 def test_intervals_cover(encoding):
     distances, total = standardized(encoding, 1, 40, rows=(500, 500))
     assert (np.mean(distances < 1.645) >= 0.85, total > 2) == (True, True)

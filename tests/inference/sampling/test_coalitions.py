@@ -146,6 +146,7 @@ def test_an_indefinite_matrix_gives_a_valid_posterior():
     ],
     ids=["a normal", "separate modes", "a cliff"],
 )
+@pytest.mark.slow
 def test_a_badly_mixed_chain_is_flagged(monkeypatch, potential, fault):
     monkeypatch.setattr(nuts, "WARMUP", 50)
     monkeypatch.setattr(nuts, "DRAWS", 100 if fault else 400)
@@ -194,6 +195,7 @@ def global_state():
     ("inference", "model", "count"),
     [("full", None, 3), ("full", as_declared, 2), ("mcmc", None, 2)],
 )
+@pytest.mark.slow
 def test_coalitions_do_not_depend_on_their_order_or_on_the_workers(inference, model, count):
     cohorts = line_cohorts(count)
     coalitions = [some for size in (1, 2, 3) for some in combinations(cohorts, size)]

@@ -79,6 +79,7 @@ def settled_at(epsilon, seed, **sections):
     return eranos.settle(study, releases)
 
 
+@pytest.mark.slow
 def test_a_real_settlement_has_the_planned_width(plan):
     # New rows each time, which do not differ between parties, as this plan is told.
     study = rents(model=ALIKE)
@@ -110,6 +111,7 @@ def test_a_real_settlement_has_the_planned_width(plan):
     [{"rewards": {"utility": "surprise"}}, {"model": ALIKE}],
     ids=["surprise", "default"],
 )
+@pytest.mark.slow
 def test_the_noise_moves_a_share_as_far_as_planned(sections):
     plan = eranos.plan(rents(**sections), ROWS, epsilon=2, proxy=flats(200), repeats=20)
 
